@@ -21,8 +21,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.soak_cells import KINDS, SET_UP, TOPICS
-from tests import toys
-from tests.kernel_driver import Kernel
+from tests.support import toys
+from tests.support.kernel_driver import Kernel
 
 INTERRUPTED = 0.3  # the shares of cells that are sent an interrupt,
 SWITCHED = 0.1  # that come after `%lm model`,
@@ -64,7 +64,7 @@ def tiny_models(folder):
 def real_models():
     yield "smol", f"lmql.model({toys.SMALL!r}, dtype='float32')"
     if importlib.util.find_spec("llama_cpp"):
-        from tests.gguf_maker import gguf_of
+        from tests.support.gguf_maker import gguf_of
 
         yield "gguf", f"lmql.model({str(gguf_of(toys.SMALL, 'f32'))!r})"
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from lmmagic.models.registry import DEFAULT_MODEL
-from tests.lab_driver import running_lab
+from tests.support.lab_driver import running_lab
 
 STORY = '"Once upon a time[STORY]" where len(TOKENS(STORY)) == {} and " the" not in STORY'
 RUNS = 4

@@ -1,11 +1,11 @@
 import os
 
 import pytest
-from fake_server import FakeServer
-from toys import SMALL, TOKENIZER_KINDS, tiny_model
 
 import lmmagic
 from lmmagic.models import registry
+from tests.support.fake_server import FakeServer
+from tests.support.toys import SMALL, TOKENIZER_KINDS, tiny_model
 
 
 @pytest.fixture(scope="session", params=TOKENIZER_KINDS)

@@ -1,15 +1,14 @@
 """Every Python block of the manual runs as a notebook cell, one namespace for each page."""
 
 import re
-from pathlib import Path
 
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
-from toys import SMALL
 
 from lmmagic.models import registry
+from tests.support import ROOT
+from tests.support.toys import SMALL
 
-ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

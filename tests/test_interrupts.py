@@ -6,9 +6,9 @@ import sys
 import time
 
 import pytest
-from kernel_driver import Kernel
 
 from lmmagic.interrupts import uninterrupted, whole_imports
+from tests.support.kernel_driver import Kernel
 
 SLOW = "import signal, time\nsignal.raise_signal(signal.SIGINT)\ntime.sleep(0.2)\nis_whole = True"
 

@@ -3,13 +3,13 @@
 import functools
 import itertools
 import re
-from pathlib import Path
 
 import pytest
-from toys import holes, scripted
 
 import lmmagic
 from lmmagic import limits
+from tests.support import ROOT
+from tests.support.toys import holes, scripted
 
 NO_MODEL = "no/such-model"
 
@@ -101,6 +101,6 @@ def test_just_within_a_limit(hole, given, value):
 
 
 def test_the_manual_states_every_limit():
-    page = (Path(__file__).parents[1] / "docs" / "limits.md").read_text("utf-8")
+    page = (ROOT / "docs" / "limits.md").read_text("utf-8")
     stated = {name: value for name, value in vars(limits).items() if name.isupper()}
     assert [n for n, value in stated.items() if f"| {value:,} | `{n}` |" not in page] == []

@@ -8,12 +8,12 @@ import dspy
 import lancedb
 import pyarrow
 import pytest
-from rag_toys import hashed_words
-from toys import scripted
 
 import lmmagic
 from lmmagic import LMMagicError, rag
 from lmmagic.dspy import LM, Adapter, Asserted, QueryModule
+from tests.support.rag_toys import hashed_words
+from tests.support.toys import scripted
 
 SOURCE = '"Say {word}\\nReply: [REPLY]" where len(REPLY) < 5\nassert REPLY, "Speak."'
 

@@ -1,11 +1,11 @@
 import dataclasses
 import json
-from pathlib import Path
 
 import pytest
-from toys import scripted
 
 import lmmagic
+from tests.support import SAVED
+from tests.support.toys import scripted
 
 SOURCE = """
 "{:user}{word}{:assistant}[A]" where STOPS_AT(A, ".")
@@ -23,7 +23,7 @@ def test_a_result_is_saved_and_loaded_whole(tmp_path):
 
 
 def test_a_result_saved_in_format_1_opens():
-    result = lmmagic.load(Path(__file__).parent / "saved" / "result-v1.json")
+    result = lmmagic.load(SAVED / "result-v1.json")
     assert [attempt.variables["A"] for attempt in result.attempts][0] == "ab."
     assert result.variables["N"] == 4 and result.holes[0].steps[0].probability > 0.9
 

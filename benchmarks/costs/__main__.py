@@ -7,7 +7,7 @@ import statistics
 import time
 
 from lmmagic.models.registry import DEFAULT_MODEL
-from tests.kernel_driver import Kernel
+from tests.support.kernel_driver import Kernel
 
 PARTS = ("start", "features", "growth", "rerun")
 

@@ -18,7 +18,7 @@ import psutil
 
 from benchmarks.speed.jobs import TITLES, inputs
 from lmmagic.models.registry import DEFAULT_MODEL
-from tests.gguf_maker import gguf_of
+from tests.support.gguf_maker import gguf_of
 
 ROOT = Path(__file__).parents[2]
 PEERS = {

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from lmmagic.models.registry import DEFAULT_MODEL
-from tests.lab_driver import running_lab
+from tests.support.lab_driver import running_lab
 
 HERE = Path(__file__).parent
 CELLS = [

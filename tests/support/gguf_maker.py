@@ -1,0 +1,133 @@
+"""Writes GGUF files: of a Llama with a byte-level tokenizer, such as SmolLM2, and of tiny models."""
+
+import json
+import re
+from pathlib import Path
+
+import gguf
+import numpy as np
+import torch
+from huggingface_hub import snapshot_download
+from safetensors.torch import load_file
+
+from tests.support import ROOT
+
+FOLDER = ROOT / ".gguf_cache"
+PRECISIONS = {"f32": "ALL_F32", "bf16": "MOSTLY_BF16", "q8_0": "MOSTLY_Q8_0"}
+
+
+def gguf_of(hub_name, precision="bf16"):
+    path = FOLDER / f"{hub_name.rpartition('/')[2]}-{precision}.gguf"
+    if not path.exists():
+        FOLDER.mkdir(exist_ok=True)
+        source = snapshot_download(hub_name, allow_patterns=["config.json", "tok*", "model.safe*"])
+        write_gguf(Path(source), path.with_suffix(".part"), precision)
+        path.with_suffix(".part").replace(path)
+    return path
+
+
+def write_gguf(folder, path, precision):
+    config = json.loads((folder / "config.json").read_text("utf-8"))
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_file_type(gguf.LlamaFileType[PRECISIONS[precision]])
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_rope_freq_base(config.get("rope_parameters", config)["rope_theta"])
+    _add_tokenizer(writer, folder, config)
+    _add_weights(writer, folder, config, gguf.GGMLQuantizationType[precision.upper()])
+    _finish(writer)
+
+
+def _finish(writer):
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def _add_tokenizer(writer, folder, config):
+    tokenizer = json.loads((folder / "tokenizer.json").read_text("utf-8"))
+    settings = json.loads((folder / "tokenizer_config.json").read_text("utf-8"))
+    ids, merges = tokenizer["model"]["vocab"], tokenizer["model"]["merges"]
+    special = {token["content"] for token in tokenizer["added_tokens"] if token["special"]}
+    tokens = sorted(ids, key=ids.get)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(tokens)
+    writer.add_token_types(
+        [gguf.TokenType.CONTROL if t in special else gguf.TokenType.NORMAL for t in tokens]
+    )
+    writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in merges])
+    writer.add_bos_token_id(config["bos_token_id"])
+    writer.add_eos_token_id(config["eos_token_id"])
+    writer.add_add_bos_token(False)
+    if "chat_template" in settings:
+        writer.add_chat_template(settings["chat_template"])
+
+
+def _add_weights(writer, folder, config, kind):
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    heads = {"q": config["num_attention_heads"], "k": config["num_key_value_heads"]}
+    for name, weight in load_file(folder / "model.safetensors").items():
+        # llama.cpp rotates neighbouring pairs, where transformers pairs a head's two halves.
+        if turned := re.search(r"\.([qk])_proj", name):
+            halves = weight.unflatten(0, (heads[turned[1]], 2, -1))
+            weight = halves.transpose(1, 2).reshape(weight.shape)
+        stored = kind if weight.dim() > 1 else gguf.GGMLQuantizationType.F32
+        data = gguf.quantize(weight.to(torch.float32).numpy(), stored)
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), data, raw_dtype=stored)
+
+
+_ATTENTION = {"attn_q": (64, 64), "attn_k": (32, 64), "attn_v": (32, 64), "attn_output": (64, 64)}
+_ATTENTION |= {"ffn_gate": (64, 64), "ffn_up": (64, 64), "ffn_down": (64, 64), "ffn_norm": (64,)}
+_LAYERS = {
+    "llama": _ATTENTION,
+    "gemma3": _ATTENTION
+    | {"attn_q_norm": (32,), "attn_k_norm": (32,)}
+    | {"post_attention_norm": (64,), "post_ffw_norm": (64,)},
+    "mamba": {"ssm_in": (256, 64), "ssm_conv1d": (128, 4), "ssm_x": (36, 128), "ssm_dt": (128, 4)}
+    | {"ssm_out": (64, 128), "ssm_conv1d.bias": (128,), "ssm_dt.bias": (128,)},
+}
+
+
+def write_tiny(path, architecture):
+    """Random weights with a SentencePiece tokenizer. Gemma's window slides, and Mamba recurs."""
+    writer = gguf.GGUFWriter(path, architecture)
+    writer.add_block_count(2)
+    writer.add_context_length(2048)
+    writer.add_embedding_length(64)
+    writer.add_feed_forward_length(64)
+    writer.add_layer_norm_rms_eps(1e-5)
+    writer.add_head_count(0 if architecture == "mamba" else 2)
+    writer.add_head_count_kv(0 if architecture == "mamba" else 1)
+    if architecture == "gemma3":
+        writer.add_sliding_window(8)
+    for name, size in {"conv_kernel": 4, "inner_size": 128, "state_size": 16}.items():
+        getattr(writer, f"add_ssm_{name}")(size)
+    writer.add_ssm_time_step_rank(4)
+
+    words = ["▁", "a", "b", "▁a", "▁b"]
+    tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *words]
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list(tokens)
+    writer.add_token_types([2, 3, 3, *[6] * 256, *[1] * len(words)])
+    writer.add_token_scores([0.0] * len(tokens))
+
+    random = np.random.default_rng(0)
+    shapes = {"token_embd": (len(tokens), 64), "output_norm": (64,)}
+    for layer in range(2):
+        own = {"attn_norm": (64,)} | _LAYERS[architecture]
+        shapes |= {f"blk.{layer}.{name}": shape for name, shape in own.items()}
+        if architecture == "mamba":
+            writer.add_tensor(f"blk.{layer}.ssm_a", np.full((128, 16), -0.1, np.float32))
+            writer.add_tensor(f"blk.{layer}.ssm_d", np.ones(128, np.float32))
+    for name, shape in shapes.items():
+        data = random.normal(float("norm" in name), 0.15, shape).astype(np.float32)
+        writer.add_tensor(name if name.endswith("bias") else f"{name}.weight", data)
+    _finish(writer)
+    return str(path)
