@@ -34,8 +34,8 @@ def as_rows(rows: Any) -> list[Mapping[str, Any]]:
 def require_version(
     name: object, found: object, ours: int, error: type[LMMagicError] = LMMagicError
 ) -> None:
-    if found != ours:
+    if found not in range(1, ours + 1):
         raise error(
-            f"{name} has format version {found!r}, and this lmmagic reads version {ours}. "
-            "Upgrade lmmagic."
+            f"{name} has format version {found!r}, and this lmmagic reads up to version "
+            f"{ours}. Upgrade lmmagic."
         )

@@ -13,9 +13,10 @@ from typing import Any, Literal
 
 from lmmagic.arguments import require_version
 from lmmagic.errors import LMMagicError
+from lmmagic.files import write_whole
 
 FORMAT = "lmmagic.result"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 lacks fields that have defaults, and so opens as it is
 
 Ending = Literal[
     "open",  # still being decoded, or abandoned by an error
@@ -88,11 +89,24 @@ class Step:
 
 @dataclass(frozen=True, slots=True)
 class Text:
-    """A stretch of the prompt that no model wrote. For a role tag, `text` is the role."""
+    """A stretch of the prompt that is no hole's value. For a role tag, `text` is the role.
 
-    kind: Literal["template", "inserted", "role"]
+    "added" text is not the program's: lmmagic put it there to help the model with a hole.
+    """
+
+    kind: Literal["template", "inserted", "role", "added"]
     text: str
-    source: str = ""  # the placeholder's expression
+    source: str = ""  # the placeholder's expression, or why lmmagic added the text or the role
+
+
+@dataclass(frozen=True, slots=True)
+class Excerpt:
+    """Where a `Span` value stands in its source: `source[start:end]` is the value."""
+
+    source: str
+    start: int
+    end: int
+    path: str = ""  # within a record or a list, such as "guests[0].name"
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,6 +124,8 @@ class Hole:
     notes: tuple[str, ...] = ()
     distribution: tuple[tuple[str, float], ...] = ()
     inner: tuple[Text | Hole, ...] = ()  # a nested query's text, which its value replaced
+    thought: str = ""  # what the model wrote freely before the value
+    spans: tuple[Excerpt, ...] = ()
     kind: Literal["hole"] = "hole"
 
     @property
@@ -211,6 +227,8 @@ class Result:
     distribution_variable: str | None = None
     error: str | None = None  # set on the trace of a run that failed
     pruned: list[Pruned] = field(default_factory=list)  # by the search that found this result
+    weight: float | None = None  # under `smc`, its share among the results
+    votes: list[tuple[Any, float]] = field(default_factory=list)  # each value's share under `vote`
 
     def __getattr__(self, name: str) -> Any:
         """A hole's value, as a DSPy prediction gives its fields."""
@@ -257,7 +275,7 @@ class Result:
         from pydantic_core import to_json
 
         document = {"format": FORMAT, "version": FORMAT_VERSION, "result": self}
-        Path(path).write_bytes(to_json(document, fallback=json_form))
+        write_whole(path, to_json(document, fallback=json_form))
 
 
 @dataclass

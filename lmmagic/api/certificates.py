@@ -12,10 +12,10 @@ from collections import Counter
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from lmmagic.errors import OptionError
+from lmmagic.files import write_whole
 from lmmagic.trace import Result, json_form
 
 
@@ -82,7 +82,7 @@ def issue(name: str, results: list[Result], value: Any, destination: Any) -> Any
     elif callable(destination):
         destination(certificate)
     elif isinstance(destination, str | os.PathLike):
-        Path(destination).write_text(str(certificate), encoding="utf-8")
+        write_whole(destination, str(certificate).encode())
     elif destination:
         raise OptionError('certificate is True, a path, a function or "return_dict".')
     return value

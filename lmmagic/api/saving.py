@@ -11,6 +11,7 @@ from typing import Any
 from lmmagic.arguments import require_version
 from lmmagic.assertions.demos import Demo
 from lmmagic.errors import LMMagicError
+from lmmagic.files import write_whole
 from lmmagic.language.program import Program
 
 FORMAT_VERSION = 1
@@ -30,7 +31,7 @@ def save_demos(path: str | os.PathLike[str], program: Program, demos: Sequence[D
     from pydantic_core import to_json
 
     document = {**mark("query"), "holes": program.holes, "demos": demos}
-    Path(path).write_bytes(to_json(document, indent=1) + b"\n")
+    write_whole(path, to_json(document, indent=1) + b"\n")
 
 
 def load_demos(path: str | os.PathLike[str], program: Program) -> list[Demo]:

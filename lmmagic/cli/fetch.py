@@ -7,8 +7,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from lmmagic.cli.files import copy_whole
 from lmmagic.errors import ModelError, OptionError
+from lmmagic.files import copy_whole
 from lmmagic.models import hub, registry
 from lmmagic.models.embedding import DEFAULT_EMBEDDER
 from lmmagic.models.hub_files import ADAPTER_CONFIG, LanguageModel, OneFile

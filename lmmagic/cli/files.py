@@ -1,11 +1,8 @@
-"""Reads users' files, and writes files whole or not at all."""
+"""Reads users' files."""
 
 from __future__ import annotations
 
-import contextlib
-import shutil
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 from lmmagic.errors import OptionError
@@ -20,20 +17,3 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise OptionError(f"{path} is not UTF-8 text (line {line}). Save it as UTF-8.") from None
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write, so that a full disk or an interrupt leaves no half of a file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.part")
-    try:
-        yield draft
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def copy_whole(source: Path, target: Path) -> None:
-    with replacing(target) as draft:
-        shutil.copyfile(source, draft)

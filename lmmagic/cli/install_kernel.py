@@ -12,6 +12,7 @@ from jupyter_core.paths import jupyter_data_dir
 
 from lmmagic.cli.bundled import KERNEL, LAB_EXTENSION
 from lmmagic.errors import OptionError
+from lmmagic.files import write_whole
 
 
 def command(prefix: Path | None, variables: list[str]) -> None:
@@ -21,7 +22,7 @@ def command(prefix: Path | None, variables: list[str]) -> None:
     data = prefix / "share" / "jupyter" if prefix else Path(jupyter_data_dir())
     home = data / "kernels" / KERNEL.name
     home.mkdir(parents=True, exist_ok=True)
-    (home / "kernel.json").write_text(json.dumps(spec, indent=2))
+    write_whole(home / "kernel.json", json.dumps(spec, indent=2).encode())
     shutil.copytree(LAB_EXTENSION, data / "labextensions" / "lmmagic", dirs_exist_ok=True)
     print(f'Installed the kernel "{spec["display_name"]}" in {home}.')
     print("The clickable views also need `pip install anywidget` where the Jupyter server runs.")

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from lmmagic.cli.bundled import LESSONS
-from lmmagic.cli.files import copy_whole
+from lmmagic.files import copy_whole
 
 
 def command(folder: Path) -> None:

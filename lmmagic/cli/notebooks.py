@@ -20,8 +20,9 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError, DeadKernelError
 
 from lmmagic.cli.bundled import KERNEL
-from lmmagic.cli.files import read_text, replacing
+from lmmagic.cli.files import read_text
 from lmmagic.errors import LMMagicError, OptionError
+from lmmagic.files import replacing
 from lmmagic.views.wording import VISIBLE_CONTROLS
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
