@@ -28,6 +28,14 @@ def no_hosted_api():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def small_by_default():
+    """A test or a kernel that names no model would otherwise load the much larger default."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LMMAGIC_MODEL", SMALL)
+        yield
+
+
 @pytest.fixture
 def serve(monkeypatch):
     """Starts a `FakeServer`. Its model is forgotten with it, since ports are used again."""

@@ -2,7 +2,7 @@
 # Fill the folder first:  lmmagic fetch --to /srv/lmmagic-models
 c.Spawner.environment.update(
     {
-        "LMMAGIC_MODEL": "HuggingFaceTB/SmolLM2-360M-Instruct",
+        "LMMAGIC_MODEL": "ibm-granite/granite-4.0-350m",
         "LMMAGIC_SHARED_CACHE": "/srv/lmmagic-models",
         # Without a cap, each kernel takes every core, and all of them wait on each other.
         "OMP_NUM_THREADS": "1",

@@ -20,7 +20,7 @@ from lmmagic.models.servers.addresses import Address, address_of
 if TYPE_CHECKING:
     from lmmagic.models.protocol import Model
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
 
 # The model of the program that is running, which the queries that it calls inherit.
 active: ContextVar[Any] = ContextVar("lmmagic_model", default=None)

@@ -38,7 +38,9 @@ class BlockAttention:
             stacked = mask.repeat_interleave(heads // groups, 0)
             self._blocks.append(_Block(rows, span if is_dense else torch.from_numpy(read), stacked))
 
-    def __call__(self, queries: torch.Tensor, cache: torch.Tensor) -> torch.Tensor:
+    def __call__(
+        self, queries: torch.Tensor, cache: torch.Tensor, scale: float | None
+    ) -> torch.Tensor:
         """From queries by token and head, to each token's attended values in one row."""
         count, _, size = queries.shape
         stacked = queries.unflatten(1, (self._groups, -1)).transpose(0, 1)
@@ -50,7 +52,9 @@ class BlockAttention:
                 slots = cache.index_select(2, block.columns)
             some = stacked[:, block.rows].reshape(1, self._groups, -1, size)
             parts.append(
-                functional.scaled_dot_product_attention(some, slots[:1], slots[1:], block.mask)
+                functional.scaled_dot_product_attention(
+                    some, slots[:1], slots[1:], block.mask, scale=scale
+                )
             )
         attended = parts[0] if len(parts) == 1 else torch.cat(parts, 2)
         return attended.reshape(self._groups, count, -1).transpose(0, 1).reshape(count, -1)

@@ -14,13 +14,15 @@ _FIXED_ROTATIONS = ("default", "linear", "llama3", "yarn")  # others change with
 
 
 def has_packable_attention(config: Any) -> bool:
+    return config.model_type in PACKABLE and has_fixed_attention(config)
+
+
+def has_fixed_attention(config: Any) -> bool:
     window = getattr(config, "sliding_window", None)
     rotation = (getattr(config, "rope_parameters", None) or {}).get("rope_type", "default")
     return (
-        config.model_type in PACKABLE
-        and (window is None or window >= config.max_position_embeddings)
-        and rotation in _FIXED_ROTATIONS
-    )
+        window is None or window >= config.max_position_embeddings
+    ) and rotation in _FIXED_ROTATIONS
 
 
 def cache_shape(config: Any) -> tuple[int, int, int]:

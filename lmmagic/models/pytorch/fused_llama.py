@@ -14,17 +14,18 @@ from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 from lmmagic.models.pytorch.attention import BlockAttention, Visible
 from lmmagic.models.pytorch.checkpoint import Checkpoint
-from lmmagic.models.pytorch.families import cache_shape, has_packable_attention
+from lmmagic.models.pytorch.families import cache_shape, has_fixed_attention
 from lmmagic.models.pytorch.linear import Linear, works
 
-FUSABLE = ("llama", "mistral", "qwen2", "qwen3")
+FUSABLE = ("granite", "granitemoehybrid", "llama", "mistral", "qwen2", "qwen3")
 
 
 def fused(config: Any, folder: str, dtype: torch.dtype, is_fixed: bool) -> FusedLlama | None:
     """None for a model, a file layout or a build of torch that needs the stock layers."""
     is_usual = (
         config.model_type in FUSABLE
-        and has_packable_attention(config)
+        and has_fixed_attention(config)
+        and getattr(config, "position_embedding_type", "rope") == "rope"
         and config.hidden_act == "silu"
         and not hasattr(config, "quantization_config")
         and works(Linear, dtype)
@@ -53,6 +54,10 @@ def _shapes(config: Any, has_head: bool) -> dict[str, list[int]]:
         for name, shape in projections.items():
             layer[f"{block}.{name}_proj.weight"] = shape
             layer |= {f"{block}.{name}_proj.bias": shape[:1]} if name in biased else {}
+    if shared := getattr(config, "shared_intermediate_size", None):
+        layer = {name: shape for name, shape in layer.items() if not name.startswith("mlp.")}
+        layer["shared_mlp.input_linear.weight"] = [2 * shared, width]
+        layer["shared_mlp.output_linear.weight"] = [width, shared]
     if config.model_type == "qwen3":
         layer |= {f"self_attn.{name}_norm.weight": [size] for name in "qk"}
     tables = ["model.embed_tokens.weight", *["lm_head.weight"] * has_head]
@@ -73,8 +78,9 @@ class _Layer:
             self.head_norms = self.head_norms.view(2, -1).repeat_interleave(counts, 0)
         self.attention_out = weights.linear(f"{prefix}.self_attn.o_proj")
         self.mlp_norm = weights.read(f"{prefix}.post_attention_layernorm")
-        self.gate_up = weights.linear(f"{prefix}.mlp.gate_proj", f"{prefix}.mlp.up_proj")
-        self.down = weights.linear(f"{prefix}.mlp.down_proj")
+        gate_up = ("mlp.gate_proj", "mlp.up_proj", "shared_mlp.input_linear")
+        self.gate_up = weights.linear(*(f"{prefix}.{name}" for name in gate_up))
+        self.down = weights.linear(f"{prefix}.mlp.down_proj", f"{prefix}.shared_mlp.output_linear")
 
 
 class FusedLlama:
@@ -86,6 +92,10 @@ class FusedLlama:
         self.dtype = weights.dtype
         self._heads: int = config.num_attention_heads
         self._epsilon: float = config.rms_norm_eps
+        self._embedding_scale: float = getattr(config, "embedding_multiplier", 1)
+        self._attention_scale: float | None = getattr(config, "attention_multiplier", None)
+        self._residual_scale: float = getattr(config, "residual_multiplier", 1)
+        self._logits_divisor: float = getattr(config, "logits_scaling", 1)
         self._frequencies, self._stretch = _rotation(config, size)
         self._head = weights.linear(
             "lm_head" if "lm_head.weight" in weights.shapes else "model.embed_tokens"
@@ -103,7 +113,7 @@ class FusedLlama:
         count, heads = len(tokens), self._heads
         _, groups, size = self.cache_shape
         attend = BlockAttention(visible, heads, groups, self.dtype)
-        hidden = self._padded(self._embedding[tokens].to(self.dtype))
+        hidden = self._padded(self._embedding[tokens].to(self.dtype) * self._embedding_scale)
         angles = positions[:, None, None] * self._frequencies
         cos, sin = (angles.cos() * self._stretch).to(self.dtype), angles.sin() * self._stretch
         cos, sin = cos.repeat(1, 1, 2), torch.cat([-sin, sin], -1).to(self.dtype)
@@ -116,14 +126,14 @@ class FusedLlama:
                 unturned *= layer.head_norms
             torch.addcmul(unturned * cos, unturned.roll(size // 2, -1), sin, out=turned)
             slots[:, :, -count:] = projected[:, heads:].transpose(0, 1).unflatten(0, (2, groups))
-            attended = self._padded(attend(projected[:, :heads], slots))
-            hidden = layer.attention_out.plus(attended, hidden)
+            attended = self._padded(attend(projected[:, :heads], slots, self._attention_scale))
+            hidden.add_(layer.attention_out(attended), alpha=self._residual_scale)
             gate, up = layer.gate_up(self._norm(hidden, layer.mlp_norm)).chunk(2, -1)
-            hidden = layer.down.plus(functional.silu(gate).mul_(up), hidden)
+            hidden.add_(layer.down(functional.silu(gate).mul_(up)), alpha=self._residual_scale)
         return self._norm(hidden[:count], self._final_norm)
 
     def head(self, hidden: torch.Tensor) -> torch.Tensor:
-        logits: torch.Tensor = self._head(self._padded(hidden))
+        logits: torch.Tensor = self._head(self._padded(hidden / self._logits_divisor))
         return logits[: len(hidden)]
 
     def _padded(self, rows: torch.Tensor) -> torch.Tensor:
