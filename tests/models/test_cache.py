@@ -10,7 +10,7 @@ import lmmagic
 from lmmagic.models.protocol import Request
 from lmmagic.models.pytorch import attention, packed, pretrained
 from lmmagic.models.pytorch.families import PACKABLE
-from lmmagic.models.pytorch.fused_llama import FUSABLE, FusedLlama
+from lmmagic.models.pytorch.fused_llama import FusedLlama
 from lmmagic.models.pytorch.networks import StockNetwork
 from lmmagic.models.pytorch.plain import PlainEngine
 from tests.support.toys import (
@@ -72,13 +72,19 @@ def test_cached_logits_equal_uncached(kind, fused, cache_mb, monkeypatch, tmp_pa
 
 
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+MULTIPLIERS = {"embedding_multiplier": 3, "attention_multiplier": 0.1}
+MULTIPLIERS |= {"residual_multiplier": 0.3, "logits_scaling": 4}
+DENSE = {"layer_types": ["attention"] * 2, "num_local_experts": 0, "mamba_n_heads": 4}
+DENSE |= {"position_embedding_type": "rope", "shared_intermediate_size": 48}
 SCALED = {"rope_theta": 1e4, "original_max_position_embeddings": 16}
 
 
 @pytest.mark.parametrize(
     ("family", "changes"),
     [
-        *((family, {"sliding_window": None}) for family in FUSABLE),
+        *((family, {"sliding_window": None}) for family in ("llama", "mistral", "qwen2", "qwen3")),
+        ("granite", MULTIPLIERS),
+        ("granitemoehybrid", MULTIPLIERS | DENSE),
         ("llama", {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True}),
         ("llama", {"rope_parameters": LLAMA3 | SCALED}),
         ("qwen3", {"rope_parameters": {"rope_type": "yarn", "factor": 128.0} | SCALED}),
