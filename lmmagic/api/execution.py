@@ -7,12 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 from lmmagic.api import certificates, writers
-from lmmagic.assertions import engine, supervisor
-from lmmagic.assertions.calls import Answer
+from lmmagic.assertions import engine, retrier
+from lmmagic.assertions.calls import CallResult
 from lmmagic.assertions.demos import Demo
 from lmmagic.assertions.handlers import Policy
-from lmmagic.assertions.lessons import Lesson
-from lmmagic.assertions.retry import Backtracking
+from lmmagic.assertions.query_retries import QueryRetries
+from lmmagic.assertions.repair import Repair
 from lmmagic.constraints.subject import Finished
 from lmmagic.errors import LMMagicError, OptionError, summary
 from lmmagic.models import registry
@@ -40,7 +40,7 @@ class Execution:
         self.observers: list[Callable[[Progress], None]] = []
         self.demos: Sequence[Demo] = ()
         self.instructions = ""  # an optimizer's
-        self.lesson: Lesson | None = None  # from the assertions of the caller
+        self.repair: Repair | None = None  # from the assertions of the caller
         self.branches: list[Branch] = []
         self.run: Run | None = None
         self.results: list[Result] = []
@@ -68,7 +68,7 @@ class Execution:
             self.results = [replace(result, score=None) for result in self.results]
         self.variables = branches[0].stack[0].interpreter.variables
         judged = (branch for branch in branches if branch.record)
-        supervisor.warn([finding for b in judged for finding in engine.unmet(b.record, b.history)])
+        retrier.warn([judgement for b in judged for judgement in engine.unmet(b.record, b.history)])
         if isinstance(run.output_writer, writers.PrintingOutputWriter):
             run.output_writer.finish(self.results[0].prompt)
         values = [
@@ -79,23 +79,25 @@ class Execution:
         value = values if is_list else values[0]
         return certificates.issue(self.name, self.results, value, options.get("certificate"))
 
-    def answer(self, caller: supervisor.Supervisor | None) -> Answer:
+    def answer(self, caller: retrier.Retrier | None) -> CallResult:
         """Run to the end, out of sight of the caller's assertions but at its expense."""
-        outer = supervisor.active.set(None)
+        outer = retrier.active.set(None)
         try:
             value = drive(self.task())
         finally:
-            supervisor.active.reset(outer)
+            retrier.active.reset(outer)
             if caller and self.run:
                 caller.shared.count(self.run.usage)
         result, branch = self.results[0], self.branches[0]
-        return Answer(value, result.variables, self.finished, result.attempts[-1].segments, branch)
+        return CallResult(
+            value, result.variables, self.finished, result.attempts[-1].segments, branch
+        )
 
     def prepare(self, interpreter: Interpreter, options: dict[str, Any]) -> Run:
         program = self.scope.program
         policy = Policy(**{key: options[key] for key in POLICY_OPTIONS if key in options})
-        referee = Backtracking(policy, self.demos, self.lesson, self.instructions)
-        self.scope.supervised = supervisor.Supervisor(policy, referee.shared).judging
+        retries = QueryRetries(policy, self.demos, self.repair, self.instructions)
+        self.scope.supervised = retrier.Retrier(policy, retries.shared).judging
         try:
             arguments = {k: v for k, v in options.items() if k not in RUN_OPTIONS}
             decoding = settings.decoding(program.decoder, arguments)
@@ -109,7 +111,7 @@ class Execution:
             model = interpreter.evaluate(program.model) if program.model else registry.active.get()
         writer = options.get("output_writer")
         observers = [*self.observers, *([writers.observer(writer)] if writer else [])]
-        return Run(model, decoding, referee, observers, writer, referee.shared.usage)
+        return Run(model, decoding, retries, observers, writer, retries.shared.usage)
 
     @property
     def finished(self) -> dict[str, Finished]:

@@ -15,8 +15,8 @@ from lmmagic.api import saving
 from lmmagic.api.batches import Batch, marked, run_rows
 from lmmagic.api.docstrings import enclosing_names, program_of
 from lmmagic.api.execution import OPTIONS, Execution
-from lmmagic.assertions import supervisor
-from lmmagic.assertions.calls import Answer
+from lmmagic.assertions import retrier
+from lmmagic.assertions.calls import CallResult
 from lmmagic.assertions.demos import Demo
 from lmmagic.errors import OptionError, did_you_mean
 from lmmagic.language.parser import parse
@@ -89,14 +89,14 @@ class Query:
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         return self.answer(self.start(arguments, keywords), self).value
 
-    def answer(self, execution: Execution, callee: Any) -> Answer:
+    def answer(self, execution: Execution, callee: Any) -> CallResult:
         """Run to the end. Under a caller's assertions, this is a call that they can retry."""
-        caller = supervisor.active.get()
+        caller = retrier.active.get()
         if caller is None:
             return execution.answer(None)
         inputs = execution.scope.inputs
         request = caller.request(self.program.source.text, inputs | execution.options)
-        execution.lesson = request.lesson
+        execution.repair = request.repair
         answer = request.known or execution.answer(caller)
         caller.answered(request, answer, self.__name__, callee, inputs)
         return answer

@@ -10,7 +10,7 @@ from typing import Any
 
 import executing
 
-from lmmagic.assertions.expressions import Names
+from lmmagic.assertions.expressions import Variables
 from lmmagic.errors import Location
 from lmmagic.language.code import names_in, parsing
 
@@ -27,7 +27,7 @@ class CallSite:
         line = first or frame.f_lineno
         self.lines = range(line, (last or line) + 1)
         self.location = Location(line, column or 0, linecache.getline(self.filename, line).rstrip())
-        self.names = Names({**frame.f_globals, **frame.f_locals})
+        self.names = Variables({**frame.f_globals, **frame.f_locals})
         with parsing():
             self._call: Any = executing.Source.executing(frame).node
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
-from lmmagic.assertions.lessons import Lesson, Target
+from lmmagic.assertions.repair import Repair, Target
 from lmmagic.constraints.subject import Finished
 from lmmagic.runtime.branch import Branch
 from lmmagic.trace import Segment
 
 
 @dataclass(frozen=True)
-class Answer:
+class CallResult:
     """What a call came to. `value` is what its caller gets."""
 
     value: Any
@@ -25,19 +25,19 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Request:
+class PendingCall:
     """A call that is about to be made. If `known` is set, it was made before and need not be."""
 
     site: Hashable
     question: tuple[Hashable, str]  # what is called, and the repr of its inputs
-    lesson: Lesson | None
-    known: Answer | None
+    repair: Repair | None
+    known: CallResult | None
     lines: Mapping[FrameType, int]  # where each caller stands
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Call(Target):
-    request: Request
+class RecordedCall(Target):
+    request: PendingCall
     inputs: Mapping[str, Any]
     segments: tuple[Segment, ...]
     position: int  # how many segments the calling query had written

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from lmmagic.assertions.lessons import Rule, Target
+from lmmagic.assertions.repair import Rule, Target
 from lmmagic.constraints.constraint import Clause, Constraint
 from lmmagic.constraints.matcher import Matcher
 from lmmagic.constraints.vocabulary import byte_vocabulary

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lmmagic.assertions.feedback import with_counterexample
-from lmmagic.assertions.lessons import Lesson
+from lmmagic.assertions.repair import Repair
 from lmmagic.runtime.branch import Branch
 from lmmagic.trace import Hole, Segment, Text
 
@@ -16,13 +16,13 @@ _USER = Text("role", "user")
 def transcript(branch: Branch, counterexamples: bool) -> Demo:
     """A finished run. As a counterexample it has each failed value and message before the fix."""
     segments: tuple[Segment, ...] = ()
-    lessons = branch.history.lessons if branch.history else {}
-    own = {len(c.branch.segments): lessons.get(c.site) for c in branch.checkpoints if c.spec}
-    callers: Lesson | None = getattr(branch.run.referee, "lesson", None)
+    repairs = branch.history.repairs if branch.history else {}
+    own = {len(c.branch.segments): repairs.get(c.site) for c in branch.checkpoints if c.spec}
+    callers: Repair | None = getattr(branch.run.referee, "repair", None)
     for index, segment in enumerate(branch.segments):
         if counterexamples and isinstance(segment, Hole):
             told = filter(None, (callers, own.get(index)))
-            if mistakes := [m for lesson in told for m in lesson.mistakes_in(segment.name)]:
+            if mistakes := [m for repair in told for m in repair.mistakes_in(segment.name)]:
                 segments = with_counterexample(segments, mistakes)
         segments += (segment,)
     _, rest = _split_system(segments)

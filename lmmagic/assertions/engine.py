@@ -8,13 +8,13 @@ from typing import Any, Protocol
 
 from lmmagic.assertions import conflicts
 from lmmagic.assertions.handlers import Action, Failure, Policy
-from lmmagic.assertions.lessons import Lesson, Mistake, Rule, Target
+from lmmagic.assertions.repair import Mistake, Repair, Rule, Target
 from lmmagic.errors import AssertionFailed, Location
 from lmmagic.trace import Attempt, Verdict
 
 
 @dataclass(frozen=True, eq=False)
-class Finding:
+class Judgement:
     """One judging of one assertion."""
 
     key: Hashable  # the same assertion in the same turn of a loop, in every attempt
@@ -31,7 +31,7 @@ class Finding:
 class Record:
     """What the current attempt has done. Going back undoes it."""
 
-    findings: tuple[Finding, ...] = ()
+    judgements: tuple[Judgement, ...] = ()
     calls: tuple[Any, ...] = ()
     judges: frozenset[int] = frozenset()  # the numbers of the calls made inside conditions
     visits: Mapping[Hashable, int] = field(default_factory=dict)
@@ -46,7 +46,7 @@ class _Round:
     """An attempt that a group of assertions sent back, kept in case none does better."""
 
     faults: tuple[int, int]
-    failed: tuple[Finding, ...]
+    failed: tuple[Judgement, ...]
     history: History
     snapshot: Any
 
@@ -58,7 +58,7 @@ class History:
     attempts: tuple[Attempt, ...] = ()
     number: int = 1  # of the current attempt
     spent: Mapping[Hashable, int] = field(default_factory=dict)
-    lessons: Mapping[Hashable, Lesson] = field(default_factory=dict)
+    repairs: Mapping[Hashable, Repair] = field(default_factory=dict)
     answers: Mapping[Hashable, Any] = field(default_factory=dict)  # calls that need not be redone
     rounds: Mapping[Hashable, tuple[_Round, ...]] = field(default_factory=dict)
     cards: tuple[conflicts.Scorecard, ...] = ()
@@ -67,7 +67,7 @@ class History:
     settled: frozenset[Hashable] = frozenset()  # assertions whose best attempt has been chosen
 
 
-class Course(Protocol):
+class Retryable(Protocol):
     """A running query or module, as the engine sees it."""
 
     record: Record
@@ -79,142 +79,153 @@ class Course(Protocol):
     def snapshot(self) -> Any:
         """What it needs in order to go on from this attempt later."""
 
-    def feedback(self, target: Target, lesson: Lesson) -> str:
+    def feedback(self, target: Target, repair: Repair) -> str:
         """The text that a retry will add to the prompt."""
 
 
-class Rewind(BaseException):
+class Retry(BaseException):
     """Sends the program back to a target, or else to a snapshot. `except Exception` lets it by."""
 
     def __init__(self, target: Target | None = None, snapshot: Any = None) -> None:
         self.target, self.snapshot = target, snapshot
 
 
-def review(course: Course, group: Sequence[Finding], policy: Policy) -> None:
+def review(program: Retryable, group: Sequence[Judgement], policy: Policy) -> None:
     """Judge consecutive assertions together. Returns if the program is to go on."""
-    course.record = replace(course.record, findings=(*course.record.findings, *group))
-    actions = {f: _action(f, course.history, policy) for f in group if not f.holds}
-    ignored = {finding.key for finding, action in actions.items() if action == "ignore"}
-    retried = [finding for finding, action in actions.items() if action == "retry"]
-    fatal = [finding for finding, action in actions.items() if action == "raise"]
-    course.history = replace(course.history, ignored=course.history.ignored | ignored)
+    program.record = replace(program.record, judgements=(*program.record.judgements, *group))
+    actions = {f: _action(f, program.history, policy) for f in group if not f.holds}
+    ignored = {judgement.key for judgement, action in actions.items() if action == "ignore"}
+    retried = [judgement for judgement, action in actions.items() if action == "retry"]
+    fatal = [judgement for judgement, action in actions.items() if action == "raise"]
+    program.history = replace(program.history, ignored=program.history.ignored | ignored)
     if actions:
-        _note_turns(course)
+        _note_turns(program)
     if retried and not fatal:
-        _retry(course, group, retried, policy)
-    rounds = dict(course.history.rounds)
+        _retry(program, group, retried, policy)
+    rounds = dict(program.history.rounds)
     best = min(rounds.pop(group[0].key, ()), key=lambda kept: kept.faults, default=None)
-    course.history = replace(course.history, rounds=rounds)
-    if best and actions and (fatal or best.faults <= _faults(course)):
-        settled = replace(course.history, settled=course.history.settled | {f.key for f in group})
-        if all(_action(finding, settled, policy) != "raise" for finding in best.failed):
-            _restore(course, best, settled)
+    program.history = replace(program.history, rounds=rounds)
+    if best and actions and (fatal or best.faults <= _faults(program)):
+        settled = replace(program.history, settled=program.history.settled | {f.key for f in group})
+        if all(_action(judgement, settled, policy) != "raise" for judgement in best.failed):
+            _restore(program, best, settled)
     if fatal:
-        raised = {finding.key for finding in fatal}  # a program that catches it needs no warning
-        course.history = replace(course.history, ignored=course.history.ignored | raised)
-        raise _failed(fatal, course.history)
+        raised = {
+            judgement.key for judgement in fatal
+        }  # a program that catches it needs no warning
+        program.history = replace(program.history, ignored=program.history.ignored | raised)
+        raise _failed(fatal, program.history)
 
 
 def attempts(record: Record, history: History, current: Attempt) -> list[Attempt]:
     """All attempts, ending in `current` with its verdicts."""
     judged = replace(
         current,
-        failures=[finding.verdict for finding in record.findings if not finding.holds],
-        passed=list(dict.fromkeys(f.verdict for f in record.findings if f.holds)),
+        failures=[judgement.verdict for judgement in record.judgements if not judgement.holds],
+        passed=list(dict.fromkeys(f.verdict for f in record.judgements if f.holds)),
         number=history.number,
         conflicts=history.conflicts,
     )
     return [*history.attempts, judged]
 
 
-def unmet(record: Record, history: History) -> list[Finding]:
+def unmet(record: Record, history: History) -> list[Judgement]:
     """The false assertions that the program went past, and that no handler silenced."""
-    return [f for f in record.findings if not f.holds and f.key not in history.ignored]
+    return [f for f in record.judgements if not f.holds and f.key not in history.ignored]
 
 
-def _action(finding: Finding, history: History, policy: Policy) -> Action:
-    used, target = history.spent.get(finding.key, 0), finding.target
+def _action(judgement: Judgement, history: History, policy: Policy) -> Action:
+    used, target = history.spent.get(judgement.key, 0), judgement.target
     can_retry = target is not None and used < policy.retries
-    can_retry &= finding.key not in history.settled
-    return policy.action(Failure(finding.verdict, target.name if target else None, used, can_retry))
+    can_retry &= judgement.key not in history.settled
+    return policy.action(
+        Failure(judgement.verdict, target.name if target else None, used, can_retry)
+    )
 
 
-def _faults(course: Course) -> tuple[int, int]:
-    kinds = [finding.verdict.kind for finding in unmet(course.record, course.history)]
+def _faults(program: Retryable) -> tuple[int, int]:
+    kinds = [judgement.verdict.kind for judgement in unmet(program.record, program.history)]
     return kinds.count("assert"), kinds.count("suggest")
 
 
-def _scorecard(course: Course) -> conflicts.Scorecard:
-    return {finding.key: (finding.verdict, finding.holds) for finding in course.record.findings}
+def _scorecard(program: Retryable) -> conflicts.Scorecard:
+    return {
+        judgement.key: (judgement.verdict, judgement.holds)
+        for judgement in program.record.judgements
+    }
 
 
-def _note_turns(course: Course) -> None:
-    _note(course, conflicts.taking_turns([*course.history.cards, _scorecard(course)]))
+def _note_turns(program: Retryable) -> None:
+    _note(program, conflicts.taking_turns([*program.history.cards, _scorecard(program)]))
 
 
-def _note(course: Course, sentences: Iterable[str]) -> None:
-    known = dict.fromkeys([*course.history.conflicts, *sentences])
-    course.history = replace(course.history, conflicts=tuple(known))
+def _note(program: Retryable, sentences: Iterable[str]) -> None:
+    known = dict.fromkeys([*program.history.conflicts, *sentences])
+    program.history = replace(program.history, conflicts=tuple(known))
 
 
 def _retry(
-    course: Course, group: Sequence[Finding], retried: list[Finding], policy: Policy
+    program: Retryable, group: Sequence[Judgement], retried: list[Judgement], policy: Policy
 ) -> None:
     targets = {f.target.site: f.target for f in retried if f.target}
-    lessons = {site: _taught(course, target, retried, policy) for site, target in targets.items()}
+    repairs = {
+        site: _repair_of(program, target, retried, policy) for site, target in targets.items()
+    }
     earliest = min(targets.values(), key=lambda target: target.number)
-    history = course.history
-    *earlier, current = attempts(course.record, history, course.attempt())
-    feedback = course.feedback(earliest, lessons[earliest.site])
-    failed, place = tuple(finding for finding in group if not finding.holds), group[0].key
-    kept = _Round(_faults(course), failed, history, course.snapshot())
-    course.history = replace(
+    history = program.history
+    *earlier, current = attempts(program.record, history, program.attempt())
+    feedback = program.feedback(earliest, repairs[earliest.site])
+    failed, place = tuple(judgement for judgement in group if not judgement.holds), group[0].key
+    kept = _Round(_faults(program), failed, history, program.snapshot())
+    program.history = replace(
         history,
         attempts=(*earlier, replace(current, retried=earliest.name, feedback=feedback)),
         number=len(earlier) + 2,
         spent={**history.spent, **{f.key: history.spent.get(f.key, 0) + 1 for f in retried}},
-        lessons={**history.lessons, **lessons},
+        repairs={**history.repairs, **repairs},
         rounds={**history.rounds, place: (*history.rounds.get(place, ()), kept)},
-        cards=(*history.cards, _scorecard(course)),
+        cards=(*history.cards, _scorecard(program)),
     )
-    raise Rewind(earliest)
+    raise Retry(earliest)
 
 
-def _taught(course: Course, target: Target, retried: list[Finding], policy: Policy) -> Lesson:
-    """The target's lesson, with the rules of assertions that held too, so that they still do."""
-    lesson = course.history.lessons.get(target.site, Lesson())
-    concerned = [f for f in course.record.findings if f.target and f.target.site == target.site]
-    own = [finding for finding in concerned if finding in retried]
+def _repair_of(
+    program: Retryable, target: Target, retried: list[Judgement], policy: Policy
+) -> Repair:
+    """The target's repair, with the rules of assertions that held too, so that they still do."""
+    repair = program.history.repairs.get(target.site, Repair())
+    concerned = [f for f in program.record.judgements if f.target and f.target.site == target.site]
+    own = [judgement for judgement in concerned if judgement in retried]
     messages = (f.verdict.message or f"It must hold that {f.verdict.condition}." for f in own)
-    blamed = dict.fromkeys(output for finding in own for output in finding.outputs)
+    blamed = dict.fromkeys(output for judgement in own for output in judgement.outputs)
     texts = {output: target.text(output) for output in target.outputs}
     mistake = Mistake(texts, tuple(dict.fromkeys(messages)), tuple(blamed or list(texts)[-1:]))
-    rules = dict(lesson.rules)
-    for finding in concerned:
-        if finding.key not in course.history.ignored:
-            rules |= {(rule.output, rule.source): rule for rule in finding.rules()}
+    rules = dict(repair.rules)
+    for judgement in concerned:
+        if judgement.key not in program.history.ignored:
+            rules |= {(rule.output, rule.source): rule for rule in judgement.rules()}
     kept, sentences = conflicts.reconciled(rules.values(), target)
-    _note(course, sentences)
+    _note(program, sentences)
     by_source = {(rule.output, rule.source): rule for rule in kept}
-    return Lesson((*lesson.mistakes, mistake), by_source, policy.repair == "guided")
+    return Repair((*repair.mistakes, mistake), by_source, policy.repair == "guided")
 
 
-def _restore(course: Course, best: _Round, history: History) -> None:
+def _restore(program: Retryable, best: _Round, history: History) -> None:
     """An earlier attempt was no worse, so it stands, and moves to the end of the list."""
     then = best.history
-    made = attempts(course.record, history, course.attempt())
-    course.history = replace(
+    made = attempts(program.record, history, program.attempt())
+    program.history = replace(
         history,
         attempts=tuple(attempt for attempt in made if attempt.number != then.number),
         number=then.number,
-        lessons=then.lessons,
+        repairs=then.repairs,
         answers=then.answers,
     )
-    raise Rewind(snapshot=best.snapshot)
+    raise Retry(snapshot=best.snapshot)
 
 
-def _failed(fatal: list[Finding], history: History) -> AssertionFailed:
+def _failed(fatal: list[Judgement], history: History) -> AssertionFailed:
     count = len(history.attempts) + 1
-    lines = [finding.verdict.message or finding.verdict.condition for finding in fatal]
+    lines = [judgement.verdict.message or judgement.verdict.condition for judgement in fatal]
     lines[0] += f" (still false after {count} attempts)" if count > 1 else ""
     return AssertionFailed("\n".join([*lines, *history.conflicts]), fatal[0].location)

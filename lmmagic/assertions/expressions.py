@@ -21,7 +21,7 @@ _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 160
 
 
-class Names:
+class Variables:
     """The variables that a condition saw, kept for after the program has moved on."""
 
     def __init__(self, variables: Mapping[str, Any]) -> None:
@@ -108,7 +108,7 @@ def _shown(values: Mapping[str, Any]) -> tuple[tuple[str, str], ...]:
     )
 
 
-def peeked_values(node: ast.expr, names: Names) -> tuple[tuple[str, str], ...]:
+def peeked_values(node: ast.expr, names: Variables) -> tuple[tuple[str, str], ...]:
     """For a condition that has been evaluated already: the parts that are safe to read again."""
     return _shown({ast.unparse(part): names.peek(part) for part in _parts(ast.Expr(node))})
 

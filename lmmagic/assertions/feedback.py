@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lmmagic.assertions.lessons import Mistake
+from lmmagic.assertions.repair import Mistake
 from lmmagic.trace import Segment, Text
 
 

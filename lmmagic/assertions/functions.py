@@ -8,7 +8,7 @@ from typing import Any
 
 from lmmagic.assertions.call_sites import CallSite
 from lmmagic.assertions.handlers import Kind
-from lmmagic.assertions.supervisor import active
+from lmmagic.assertions.retrier import active
 from lmmagic.errors import AssertionFailed, OptionError, SuggestionWarning
 
 _NOT_RETRIED = (
@@ -31,10 +31,10 @@ def _check(kind: Kind, condition: Any, message: str, target: Any) -> None:
     if callable(condition):
         raise OptionError(f"A function is always true. Call it: {kind.title()}(check(...), ...)")
     holds = bool(condition)
-    if supervisor := active.get():
+    if retrier := active.get():
         site = CallSite(sys._getframe(2))
         is_last = not site.precedes([Assert, Suggest])
-        supervisor.check(kind, holds, str(message), target, site, is_last)
+        retrier.check(kind, holds, str(message), target, site, is_last)
     elif not holds and kind == "assert":
         raise AssertionFailed(f"{message or 'An assertion failed.'}\n{_NOT_RETRIED}")
     elif not holds:

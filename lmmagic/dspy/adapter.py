@@ -11,7 +11,7 @@ from typing import Any
 import dspy
 
 from lmmagic.api.execution import Execution
-from lmmagic.assertions.lessons import Lesson, Mistake
+from lmmagic.assertions.repair import Mistake, Repair
 from lmmagic.dspy.lm import LM
 from lmmagic.dspy.template import Template, Values, mistakes_of
 from lmmagic.dspy.where import broken_clauses
@@ -23,9 +23,9 @@ _NOTHING = "N/A"
 
 @dataclass
 class Exchange:
-    """What passes between a supervisor and the adapter, through any adapters between them."""
+    """What passes between a retrier and the adapter, through any adapters between them."""
 
-    lesson: Lesson | None = None
+    repair: Repair | None = None
     execution: Execution | None = None
 
 
@@ -42,16 +42,16 @@ class Adapter(dspy.XMLAdapter):
         self, lm: Any, lm_kwargs: dict[str, Any], signature: Any, demos: list[Any], inputs: Values
     ) -> Completions:
         current = exchange.get() or Exchange()
-        mistakes = current.lesson.mistakes if current.lesson else ()
+        mistakes = current.repair.mistakes if current.repair else ()
         if not isinstance(lm, LM):
             told = with_feedback_fields(signature, demos, inputs, mistakes)
             return _checked(super().__call__(lm, lm_kwargs, *told), signature, inputs)
         template, options = Template(signature), {**lm.kwargs, **lm_kwargs}
         messages = template.messages(demos, inputs, mistakes)
-        lesson = current.lesson and replace(current.lesson, is_shown=True)
+        repair = current.repair and replace(current.repair, is_shown=True)
         outer = exchange.set(None)  # a judge of candidates has no part in this one
         try:
-            filled = lm.fill(*template.query(messages, inputs, options), messages, options, lesson)
+            filled = lm.fill(*template.query(messages, inputs, options), messages, options, repair)
         finally:
             exchange.reset(outer)
         current.execution = filled
@@ -62,13 +62,13 @@ class Adapter(dspy.XMLAdapter):
     ) -> Completions:
         if isinstance(lm, LM):
             return await asyncio.to_thread(self, lm, lm_kwargs, signature, demos, inputs)
-        lesson = (exchange.get() or Exchange()).lesson
-        told = with_feedback_fields(signature, demos, inputs, lesson.mistakes if lesson else ())
+        repair = (exchange.get() or Exchange()).repair
+        told = with_feedback_fields(signature, demos, inputs, repair.mistakes if repair else ())
         return _checked(await super().acall(lm, lm_kwargs, *told), signature, inputs)
 
 
 def _checked(completions: Completions, signature: Any, inputs: Values) -> Completions:
-    """Under a supervisor, a broken `Where` is left for it to retry."""
+    """Under a retrier, a broken `Where` is left for it to retry."""
     for outputs in completions if exchange.get() is None else ():
         for condition in broken_clauses(signature, {**inputs, **outputs}):
             raise ConstraintError(

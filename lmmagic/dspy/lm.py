@@ -14,8 +14,8 @@ from dspy import lm15
 
 from lmmagic.api.execution import Execution
 from lmmagic.api.queries import Query
-from lmmagic.assertions import supervisor
-from lmmagic.assertions.lessons import Lesson
+from lmmagic.assertions import retrier
+from lmmagic.assertions.repair import Repair
 from lmmagic.dspy.pooling import pooled
 from lmmagic.errors import LMMagicError, ModelError
 from lmmagic.models import registry
@@ -58,11 +58,11 @@ class LM(dspy.BaseLM):
         inputs: Mapping[str, Any],
         messages: list[dict[str, str]],
         options: Mapping[str, Any],
-        lesson: Lesson | None,
+        repair: Repair | None,
     ) -> Execution:
         """Run a query as one call of this LM, so that DSPy's history and usage count it."""
         execution = query.start((), inputs)
-        execution.lesson = lesson
+        execution.repair = repair
         execution.options |= _decoding(options) | {"n": options.get("n") or 1}
         turns = [getattr(lm15.Message, m["role"])(m["content"] or " ") for m in messages[1:]]
         request = lm15.Request(self.model, tuple(turns), system=messages[0]["content"] or None)
@@ -115,7 +115,7 @@ class _Engine:
         with pooled(registry.model(self.model)) as model:
             execution.options["model"] = model
             try:
-                execution.answer(supervisor.active.get())
+                execution.answer(retrier.active.get())
             except LMMagicError as error:
                 error.location = None  # in a template that the user never wrote
                 raise

@@ -18,10 +18,10 @@ from lmmagic.api import saving
 from lmmagic.api.execution import POLICY_OPTIONS
 from lmmagic.api.queries import Query
 from lmmagic.assertions import engine
-from lmmagic.assertions.calls import Answer
+from lmmagic.assertions.calls import CallResult
 from lmmagic.assertions.demos import transcript_data
 from lmmagic.assertions.handlers import DEFAULT_RETRIES, Handler, Policy
-from lmmagic.assertions.supervisor import Supervisor, active, current_flow, warn
+from lmmagic.assertions.retrier import Retrier, active, current_flow, warn
 from lmmagic.dspy.lm import LM
 from lmmagic.errors import LMMagicError, OptionError, did_you_mean
 from lmmagic.reports import Compilation
@@ -64,15 +64,15 @@ class Module(dspy.Module):
     def _rounds(self, given: list[Any]) -> Iterator[contextlib.AbstractContextManager[None]]:
         """A nested module joins its caller, whose assertions can then reach its predictors."""
         outer = active.get()
-        if outer and outer.can_rewind and outer.flow == current_flow():
+        if outer and outer.can_retry and outer.flow == current_flow():
             yield outer.under(self.policy(outer.policy))
             return
         inherited, shared = (outer.policy, outer.shared) if outer else (None, None)
-        supervisor = Supervisor(self.policy(inherited), shared)
-        yield from supervisor.rounds()
-        warn(engine.unmet(supervisor.record, supervisor.history))
+        retrier = Retrier(self.policy(inherited), shared)
+        yield from retrier.rounds()
+        warn(engine.unmet(retrier.record, retrier.history))
         if isinstance(given[-1], dspy.Prediction) and "attempts" not in given[-1]:
-            vars(given[-1])["attempts"] = supervisor.result().attempts
+            vars(given[-1])["attempts"] = retrier.result().attempts
 
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
         return {**super().dump_state(json_mode), _MARK: saving.mark("module")}
@@ -147,13 +147,13 @@ def with_settings(module: Any, **settings: Any) -> Module:
 
 def once(function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> T:
     """Call a tool from `forward`. A retry that gives it the same arguments gets the same answer."""
-    supervisor = active.get()
-    if supervisor is None:
+    retrier = active.get()
+    if retrier is None:
         return function(*arguments, **keywords)
     name = getattr(function, "__qualname__", type(function).__name__)
-    request = supervisor.request(name, {"call": (_captured(function), arguments, keywords)})
-    answer = request.known or Answer(function(*arguments, **keywords))
-    supervisor.answered(request, answer, name, function, keywords)
+    request = retrier.request(name, {"call": (_captured(function), arguments, keywords)})
+    answer = request.known or CallResult(function(*arguments, **keywords))
+    retrier.answered(request, answer, name, function, keywords)
     value: T = answer.value
     return copy.copy(value) if isinstance(value, list | dict) else value
 

@@ -15,9 +15,9 @@ from dspy.adapters.utils import serialize_for_json
 from lmmagic.api.compiling import bootstrap
 from lmmagic.api.trials import FAILURES, Demos, Trial
 from lmmagic.arguments import as_rows
-from lmmagic.assertions.calls import Call
+from lmmagic.assertions.calls import RecordedCall
 from lmmagic.assertions.demos import transcript_data
-from lmmagic.assertions.supervisor import Supervisor
+from lmmagic.assertions.retrier import Retrier
 from lmmagic.dspy.lm import LM
 from lmmagic.dspy.modules import Asserted, Module, with_settings
 from lmmagic.dspy.template import REJECTED
@@ -73,22 +73,22 @@ class ModuleProgram:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _trial(self, module: Module, example: Any) -> Trial:
-        inputs, supervisor = self.inputs(example), Supervisor(module.policy())
+        inputs, retrier = self.inputs(example), Retrier(module.policy())
         value = error = None
         with dspy.track_usage() as tracker:
             try:
-                value = supervisor.run(lambda: module(**inputs))
+                value = retrier.run(lambda: module(**inputs))
             except (*FAILURES, dspy.AdapterParseError, dspy.ContextWindowExceededError) as caught:
                 error = caught
         by_lm = tracker.get_total_tokens().items()
-        # The supervisor has counted the in-kernel model's tokens, a named query's among them.
+        # The retrier has counted the in-kernel model's tokens, a named query's among them.
         foreign = (
             u.get("completion_tokens") or 0 for n, u in by_lm if not n.startswith("lmmagic/")
         )
-        result = supervisor.result()
+        result = retrier.result()
         result.usage.generated_tokens += sum(foreign)
         outputs = dict(value) if isinstance(value, dspy.Example) else result.variables
-        demos = partial(_demos, module, supervisor.calls)
+        demos = partial(_demos, module, retrier.calls)
         return Trial(example, inputs, value, outputs, result, error, demos)
 
     def taught(self, demos: Sequence[Demos]) -> Module:
@@ -99,17 +99,17 @@ class ModuleProgram:
         return student
 
 
-def _demos(module: Module, calls: Sequence[Call], counterexamples: bool) -> Demos:
+def _demos(module: Module, calls: Sequence[RecordedCall], counterexamples: bool) -> Demos:
     """For each predictor its last call, or its last call that needed mending."""
     names = {id(predictor): name for name, predictor in module.named_predictors()}
     demos = {}
-    for call in sorted(calls, key=lambda call: counterexamples and bool(call.request.lesson)):
+    for call in sorted(calls, key=lambda call: counterexamples and bool(call.request.repair)):
         if id(call.callee) in names:
             values = {k: serialize_for_json(v) for k, v in {**call.inputs, **call.outputs}.items()}
-            if counterexamples and call.request.lesson:
+            if counterexamples and call.request.repair:
                 values[REJECTED] = [
                     {"outputs": dict(mistake.texts), "messages": list(mistake.messages)}
-                    for mistake in call.request.lesson.mistakes
+                    for mistake in call.request.repair.mistakes
                 ]
             if call.branch:
                 values["transcript"] = transcript_data(call.branch, counterexamples)

@@ -1,4 +1,4 @@
-"""Shows predictor calls to the supervisor, through an adapter that `dspy.context` puts in place."""
+"""Shows predictor calls to the retrier, through an adapter that `dspy.context` puts in place."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from typing import Any
 
 import dspy
 
-from lmmagic.assertions.calls import Answer
-from lmmagic.assertions.engine import Rewind
-from lmmagic.assertions.supervisor import active
+from lmmagic.assertions.calls import CallResult
+from lmmagic.assertions.engine import Retry
+from lmmagic.assertions.retrier import active
 from lmmagic.constraints.subject import Finished
 from lmmagic.dspy.adapter import Adapter, Completions, Exchange, exchange, with_feedback_fields
 from lmmagic.dspy.lm import LM
@@ -28,7 +28,7 @@ def recording(is_traced: bool) -> Iterator[None]:
     try:
         with dspy.context(adapter=adapter, lm=settings.lm or LM(), trace=steps):
             yield
-    except Rewind:
+    except Retry:
         steps.clear()
         raise
     finally:
@@ -71,15 +71,15 @@ class Recorder:
     def _recorded(
         self, lm: Any, lm_kwargs: Values, signature: Any, demos: list[Any], inputs: Values
     ) -> Iterator[_Turn]:
-        turn, supervisor = _Turn((signature, demos, inputs)), active.get()
-        if supervisor is None:  # a worker thread, which inherits DSPy's context and not ours
+        turn, retrier = _Turn((signature, demos, inputs)), active.get()
+        if retrier is None:  # a worker thread, which inherits DSPy's context and not ours
             yield turn
             return
         asked = {"inputs": inputs, "demos": demos, "options": {**lm.kwargs, **lm_kwargs}}
-        request = supervisor.request((signature.signature, signature.instructions, lm.model), asked)
-        answer, current = request.known, Exchange(request.lesson)
+        request = retrier.request((signature.signature, signature.instructions, lm.model), asked)
+        answer, current = request.known, Exchange(request.repair)
         if not isinstance(self._inner, Adapter):
-            mistakes = request.lesson.mistakes if request.lesson else ()
+            mistakes = request.repair.mistakes if request.repair else ()
             turn.arguments = with_feedback_fields(signature, demos, inputs, mistakes)
         turn.completions = answer.value if answer else None
         outer = exchange.set(current)
@@ -92,9 +92,9 @@ class Recorder:
         outputs = {name: turn.completions[0].get(name) for name in signature.output_fields}
         callers = dspy.settings.caller_modules or [None]
         name, given = _name(callers, signature), replace(answer, outputs=outputs)
-        supervisor.answered(request, given, name, callers[-1], _copied(inputs))
+        retrier.answered(request, given, name, callers[-1], _copied(inputs))
         if not (isinstance(lm, LM) and isinstance(self._inner, Adapter)):
-            supervisor.require(list(broken_clauses(signature, {**inputs, **outputs})))
+            retrier.require(list(broken_clauses(signature, {**inputs, **outputs})))
 
 
 def _copied(inputs: Values) -> Values:
@@ -102,13 +102,13 @@ def _copied(inputs: Values) -> Values:
     return {k: copy.copy(v) if isinstance(v, list | dict) else v for k, v in inputs.items()}
 
 
-def _answer(completions: Completions, signature: Any, inputs: Values, made: Exchange) -> Answer:
+def _answer(completions: Completions, signature: Any, inputs: Values, made: Exchange) -> CallResult:
     outputs = completions[0]
     finished = {name: Finished(v, 0) for name, v in outputs.items() if isinstance(v, str)}
     holes = made.execution.results[0].holes if made.execution else ()
     segments = tuple(Template(signature).segments(inputs, outputs, holes))
     finished = made.execution.finished if made.execution else finished
-    return Answer(completions, outputs, finished, segments)
+    return CallResult(completions, outputs, finished, segments)
 
 
 def _name(callers: list[Any], signature: Any) -> str:

@@ -15,7 +15,7 @@ from dspy.adapters.utils import format_field_value
 
 from lmmagic.api.queries import Query
 from lmmagic.assertions import feedback
-from lmmagic.assertions.lessons import Mistake
+from lmmagic.assertions.repair import Mistake
 from lmmagic.dspy import tools
 from lmmagic.dspy.where import Where, wheres_of
 from lmmagic.errors import ModelError

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
-from lmmagic.assertions.expressions import Names
+from lmmagic.assertions.expressions import Variables
 from lmmagic.constraints.conditions import Unknown
 from lmmagic.constraints.functions import FUNCTIONS
 from lmmagic.constraints.hole_types import Typed
@@ -45,7 +45,7 @@ def wheres_of(field: Any) -> list[Where]:
 
 def broken_clauses(signature: Any, values: Mapping[str, Any]) -> Iterator[str]:
     """For an LM that cannot be masked: the `Where` clauses that its outputs break."""
-    names = Names({**FUNCTIONS, **values})
+    names = Variables({**FUNCTIONS, **values})
     for name, field in signature.output_fields.items():
         for where in wheres_of(field):
             value, expression = values[name], where.expression

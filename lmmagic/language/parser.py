@@ -8,7 +8,7 @@ from lmmagic.language import names, sections
 from lmmagic.language.code import Expression, names_in, parsing
 from lmmagic.language.program import HoleSpec, Placeholder, Program
 from lmmagic.language.python_syntax import parse_block, parse_expression
-from lmmagic.language.scopes import Names
+from lmmagic.language.scopes import NameUsage
 from lmmagic.language.source import Line, Source
 from lmmagic.language.statements import Builder
 
@@ -48,7 +48,7 @@ def _program(source: Source) -> Program:
     distribution = None
     if "distribution" in clauses:
         distribution = builder.distribution(clauses["distribution"])
-    found = Names(builder.trees)
+    found = NameUsage(builder.trees)
     names.check_clauses(builder.prompts, where, distribution, found.bound)
     parts_written = [part for prompt, _ in builder.prompts for part in prompt.parts]
     decorated = {p.name for p in parts_written if isinstance(p, HoleSpec) and p.decorators}

@@ -107,7 +107,7 @@ class With:
 
 
 @dataclass(frozen=True, eq=False)
-class Handler:
+class ExceptClause:
     catches: Expression | None
     name: str | None
     body: Block
@@ -116,7 +116,7 @@ class Handler:
 @dataclass(frozen=True, eq=False)
 class TryExcept:
     body: Block
-    handlers: tuple[Handler, ...]
+    handlers: tuple[ExceptClause, ...]
     orelse: Block
 
 

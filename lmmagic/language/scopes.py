@@ -14,7 +14,7 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
-class Names:
+class NameUsage:
     """The names of one scope. Those that an inner scope leaves unbound count as read here."""
 
     def __init__(self, trees: Iterable[ast.AST]) -> None:
@@ -63,12 +63,12 @@ class Names:
             case _ if isinstance(bound := getattr(node, "name", None), str):
                 self._bind(bound, here)  # def, class, except ... as, and capture patterns
         if isinstance(node, _FUNCTIONS + _COMPREHENSIONS):
-            self._absorb(Names(children), isinstance(node, _FUNCTIONS))
+            self._absorb(NameUsage(children), isinstance(node, _FUNCTIONS))
         else:
             for child in children:
                 self._visit(child, assigned_at)
 
-    def _absorb(self, inner: Names, is_deferred: bool) -> None:
+    def _absorb(self, inner: NameUsage, is_deferred: bool) -> None:
         for name in inner.escaping & inner.bound.keys():
             self._bind(name, (0, 0))
         self.reads += [

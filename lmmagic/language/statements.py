@@ -156,7 +156,7 @@ class Builder:
         body = self.block(node.body)
         self._handlers += 1
         handlers = tuple(
-            nodes.Handler(self._optional(handler.type), handler.name, self.block(handler.body))
+            nodes.ExceptClause(self._optional(handler.type), handler.name, self.block(handler.body))
             for handler in node.handlers
         )
         self._handlers -= 1

@@ -60,7 +60,7 @@ def test_each_row_of_an_evaluation_gets_its_own_repair():
     assert found == [("repaired", True)] * len(WORDS)
 
 
-def test_modules_in_threads_that_inherit_a_supervisor_retry_apart():
+def test_modules_in_threads_that_inherit_a_retrier_retry_apart():
     class Fan(Module):
         def forward(self):
             return in_threads(lambda word: Replier()(word=word).reply, WORDS)

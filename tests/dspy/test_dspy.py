@@ -177,7 +177,7 @@ def test_after_three_attempts_suggest_warns_and_assert_raises_also_after_loading
     assert [attempt.variables["answer"] for attempt in raised.value.attempts] == list("def")
 
 
-def test_without_a_supervisor_the_message_says_how_to_get_retries():
+def test_without_a_retrier_the_message_says_how_to_get_retries():
     with hosted(learning)[0]:
         with pytest.warns(SuggestionWarning, match="Asserted"):
             assert Checked(Suggest)(question="?").answer == "bad"

@@ -22,12 +22,12 @@ from typing import Any, Literal, TypeVar
 
 from lmmagic.assertions import engine, feedback
 from lmmagic.assertions.call_sites import CallSite
-from lmmagic.assertions.calls import Answer, Call, Request
-from lmmagic.assertions.engine import Finding, History, Record, Rewind
-from lmmagic.assertions.expressions import Names, peeked_values
-from lmmagic.assertions.guidance import Reading
+from lmmagic.assertions.calls import CallResult, PendingCall, RecordedCall
+from lmmagic.assertions.condition_reading import ConditionReading
+from lmmagic.assertions.engine import History, Judgement, Record, Retry
+from lmmagic.assertions.expressions import Variables, peeked_values
 from lmmagic.assertions.handlers import Kind, Policy
-from lmmagic.assertions.lessons import Lesson, Target
+from lmmagic.assertions.repair import Repair, Target
 from lmmagic.errors import (
     LMMagicError,
     Location,
@@ -40,17 +40,17 @@ from lmmagic.trace import Attempt, Result, Segment, Usage, Verdict
 
 T = TypeVar("T")
 Role = Literal["main", "judge", "screen"]
-active: ContextVar[Supervisor | None] = ContextVar("lmmagic_supervisor", default=None)
+active: ContextVar[Retrier | None] = ContextVar("lmmagic_retrier", default=None)
 
 
 @dataclass
-class Shared:
+class SharedWork:
     """What one run has in common with the judges that it calls."""
 
     usage: Usage = field(default_factory=Usage)
     # A judge's answers on candidates. The assertion gets the same answer, and at no cost.
-    judged: dict[Hashable, Answer] = field(default_factory=dict)
-    # Calls may come from several threads, as those of `asyncio.to_thread` keep their supervisor.
+    judged: dict[Hashable, CallResult] = field(default_factory=dict)
+    # Calls may come from several threads, as those of `asyncio.to_thread` keep their retrier.
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     def count(self, usage: Usage) -> None:
@@ -59,16 +59,18 @@ class Shared:
                 setattr(self.usage, name, getattr(self.usage, name) + getattr(usage, name))
 
 
-class Supervisor:
+class Retrier:
     """For a module's `forward`. A subclass does the same for one statement of a query."""
 
-    can_rewind = True
+    can_retry = True
     flow: Hashable = None  # the thread and the asyncio task that it watches
 
-    def __init__(self, policy: Policy, shared: Shared | None = None, role: Role = "main") -> None:
-        self.policy, self.shared, self._role = policy, shared or Shared(), role
+    def __init__(
+        self, policy: Policy, shared: SharedWork | None = None, role: Role = "main"
+    ) -> None:
+        self.policy, self.shared, self._role = policy, shared or SharedWork(), role
         self.record, self.history = Record(), History()
-        self._pending: list[Finding] = []
+        self._pending: list[Judgement] = []
 
     def attempt(self) -> Attempt:
         return with_calls(Attempt((), {}), self.calls)
@@ -76,11 +78,11 @@ class Supervisor:
     def snapshot(self) -> Any:
         return None
 
-    def feedback(self, target: Target, lesson: Lesson) -> str:
-        return feedback.describe(lesson.mistakes)
+    def feedback(self, target: Target, repair: Repair) -> str:
+        return feedback.describe(repair.mistakes)
 
     @property
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[RecordedCall]:
         return [call for call in self.record.calls if call.number not in self.record.judges]
 
     @property
@@ -104,7 +106,7 @@ class Supervisor:
             nonlocal is_done
             self.record = Record()
             try:
-                with contextlib.suppress(Rewind), self.watching():
+                with contextlib.suppress(Retry), self.watching():
                     yield
                     is_done = True
             except LMMagicError as error:
@@ -124,14 +126,14 @@ class Supervisor:
 
     def judging(self, code: Callable[[], T]) -> T:
         """Run a condition. What it calls is no target, and retries under its own assertions."""
-        judge = Supervisor(self.policy, self.shared, "judge")
+        judge = Retrier(self.policy, self.shared, "judge")
         value = judge.run(code)
         warn(engine.unmet(judge.record, judge.history))
         return value
 
     def _screening(self, context: Context, code: Callable[[], T]) -> T:
         """Judge a candidate, with the models that were in force at the assertion."""
-        return context.copy().run(Supervisor(self.policy, self.shared, "screen").run, code)
+        return context.copy().run(Retrier(self.policy, self.shared, "screen").run, code)
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -159,23 +161,28 @@ class Supervisor:
         finally:
             self.policy, self._pending = outer
 
-    def request(self, callee: Hashable, inputs: Mapping[str, Any]) -> Request:
+    def request(self, callee: Hashable, inputs: Mapping[str, Any]) -> PendingCall:
         """Begin a call. `callee` is equal in every attempt, even if the object is made anew."""
         with self.shared.lock:
             self.record, site = self.record.visiting(callee)
-        question, lesson = (callee, repr(inputs)), self.history.lessons.get(site)
+        question, repair = (callee, repr(inputs)), self.history.repairs.get(site)
         earlier, known = self.history.answers.get(site, (None, None))
-        if not earlier or earlier.question != question or earlier.lesson is not lesson:
-            known = None if lesson else self.shared.judged.pop(question, None)
+        if not earlier or earlier.question != question or earlier.repair is not repair:
+            known = None if repair else self.shared.judged.pop(question, None)
         lines = dict(traceback.walk_stack(sys._getframe()))
-        return Request(site, question, lesson, known, lines)
+        return PendingCall(site, question, repair, known, lines)
 
     def answered(
-        self, request: Request, answer: Answer, name: str, callee: Any, inputs: Mapping[str, Any]
+        self,
+        request: PendingCall,
+        answer: CallResult,
+        name: str,
+        callee: Any,
+        inputs: Mapping[str, Any],
     ) -> None:
         with self.shared.lock:
             number, position = self._place()
-            call = Call(
+            call = RecordedCall(
                 site=request.site,
                 number=number,
                 name=name,
@@ -191,7 +198,7 @@ class Supervisor:
             self.record = replace(self.record, calls=(*self.record.calls, call))
             answers = {**self.history.answers, request.site: (request, answer)}
             self.history = replace(self.history, answers=answers)
-        if self._role == "screen" and not request.lesson:
+        if self._role == "screen" and not request.repair:
             self.shared.judged[request.question] = answer
 
     def check(
@@ -199,7 +206,7 @@ class Supervisor:
     ) -> None:
         """Take note of an `Assert` or `Suggest`. The last of consecutive ones reviews them all."""
 
-        def made_in(call: Call, lines: range) -> bool:
+        def made_in(call: RecordedCall, lines: range) -> bool:
             return call.request.lines.get(site.frame, -1) in lines
 
         def origin(names: frozenset[str]) -> int:
@@ -212,20 +219,20 @@ class Supervisor:
         values = () if holds or node is None else peeked_values(node, site.names)
         text = ast.unparse(node) if node else f"{kind.title()}(...)"
         verdict = Verdict(kind, text, message, site.location.line, values)
-        reading = Reading(node or ast.Constant(holds), site.names, origin, self.targets)
-        finding = self.finding(site.key, verdict, holds, reading, target, site.location)
-        self._pending.append(replace(finding, filename=site.filename))
+        reading = ConditionReading(node or ast.Constant(holds), site.names, origin, self.targets)
+        judgement = self.judgement(site.key, verdict, holds, reading, target, site.location)
+        self._pending.append(replace(judgement, filename=site.filename))
         if is_last:
             self._review()
 
     def require(self, broken: Sequence[str]) -> None:
         """Treat as false assertions the clauses that the latest call broke."""
         group = []
-        reading = Reading(ast.Constant(False), Names({}), lambda _: 0, self.targets)
+        reading = ConditionReading(ast.Constant(False), Variables({}), lambda _: 0, self.targets)
         for condition in broken:
             verdict = Verdict("assert", condition, "", 0)
             place = self.calls[-1].site, condition
-            group.append(self.finding(place, verdict, False, reading, None, None))
+            group.append(self.judgement(place, verdict, False, reading, None, None))
         if group:
             engine.review(self, group, self.policy)
 
@@ -234,23 +241,23 @@ class Supervisor:
         if group:
             engine.review(self, group, self.policy)
 
-    def finding(
+    def judgement(
         self,
         place: Hashable,
         verdict: Verdict,
         holds: bool,
-        reading: Reading,
+        reading: ConditionReading,
         named: Any,
         location: Location | None,
-    ) -> Finding:
+    ) -> Judgement:
         self.record, key = self.record.visiting(place)
         target = None
-        if self.policy.retries and self.can_rewind:
+        if self.policy.retries and self.can_retry:
             target = reading.latest if named is None else _named(named, reading.targets, location)
         screening = partial(self._screening, copy_context())
         rules = partial(reading.rules, verdict.kind, target, screening) if target else tuple
         outputs = reading.outputs(target) if target and not holds else ()
-        return Finding(key, verdict, holds, target, outputs, rules, location, "")
+        return Judgement(key, verdict, holds, target, outputs, rules, location, "")
 
 
 def _named(named: Any, targets: Sequence[Target], location: Location | None) -> Target:
@@ -288,7 +295,7 @@ def _dspy_hook(is_traced: bool) -> contextlib.AbstractContextManager[Any]:
     return hook
 
 
-def with_calls(attempt: Attempt, calls: Sequence[Call]) -> Attempt:
+def with_calls(attempt: Attempt, calls: Sequence[RecordedCall]) -> Attempt:
     """The attempt with each call's text at the place where the call was made."""
     segments: list[Segment] = list(attempt.segments)
     for call in reversed(calls):
@@ -297,7 +304,7 @@ def with_calls(attempt: Attempt, calls: Sequence[Call]) -> Attempt:
     return replace(attempt, segments=tuple(segments), variables=outputs | attempt.variables)
 
 
-def warn(unmet: Sequence[Finding]) -> None:
+def warn(unmet: Sequence[Judgement]) -> None:
     places = {(f.filename, f.verdict.line, f.verdict.message or f.verdict.condition) for f in unmet}
     for filename, line, text in sorted(places):
         warnings.warn_explicit(f"Unmet: {text}", SuggestionWarning, filename, line)

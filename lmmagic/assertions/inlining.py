@@ -13,7 +13,7 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
-from lmmagic.assertions.expressions import MISSING, Names, replaced
+from lmmagic.assertions.expressions import MISSING, Variables, replaced
 from lmmagic.language.code import names_in, parsing
 
 _MAX_HELPERS = 32  # ends a recursive one
@@ -23,7 +23,7 @@ _BUILTINS = vars(builtins)
 class Inliner:
     """`bindings` gives the values of the names that inlining brings into the condition."""
 
-    def __init__(self, names: Names, subject: str) -> None:
+    def __init__(self, names: Variables, subject: str) -> None:
         self.bindings: dict[str, Any] = {}
         self._names, self._subject = names, subject
         self._count = 0
@@ -91,7 +91,7 @@ class Inliner:
             helper = self._value(call.func)
             parses |= helper is json.loads
             if definition := _definition(helper):
-                outside = Names(_outside(helper))
+                outside = Variables(_outside(helper))
                 calls = _calls_on(definition, *(arg.arg for arg in definition.args.args))
                 parses |= any(outside.peek(inner.func) is json.loads for inner in calls)
                 trees.append(definition)
@@ -113,7 +113,7 @@ def _outside(helper: Any) -> dict[str, Any]:
     cells = (cell.cell_contents for cell in function.__closure__ or ())
     closure = dict(zip(function.__code__.co_freevars, cells, strict=True))
     # A function defined in a query finds the notebook's names among its builtins.
-    scope = Names({**function.__globals__, **closure, "__builtins__": function.__builtins__})
+    scope = Variables({**function.__globals__, **closure, "__builtins__": function.__builtins__})
     definition = _definition(helper)
     values = {n: scope.peek(ast.Name(n)) for n in (names_in(definition) if definition else ())}
     return {name: value for name, value in values.items() if value is not MISSING}

@@ -10,14 +10,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from lmmagic.assertions import engine
+from lmmagic.assertions.condition_reading import ConditionReading
 from lmmagic.assertions.demos import Demo, with_demos
-from lmmagic.assertions.engine import Finding, History, Record, Rewind
-from lmmagic.assertions.expressions import Names, Watched
+from lmmagic.assertions.engine import History, Judgement, Record, Retry
+from lmmagic.assertions.expressions import Variables, Watched
 from lmmagic.assertions.feedback import with_feedback
-from lmmagic.assertions.guidance import Reading
 from lmmagic.assertions.handlers import Policy
-from lmmagic.assertions.lessons import Lesson, Target
-from lmmagic.assertions.supervisor import Shared, Supervisor, with_calls
+from lmmagic.assertions.repair import Repair, Target
+from lmmagic.assertions.retrier import Retrier, SharedWork, with_calls
 from lmmagic.errors import AssertionFailed
 from lmmagic.language.program import Check, Checks, Native
 from lmmagic.runtime.branch import Branch, Checkpoint
@@ -30,14 +30,14 @@ _watched: weakref.WeakKeyDictionary[Check, Watched] = weakref.WeakKeyDictionary(
 
 
 @dataclass(frozen=True)
-class Backtracking:
-    """`lesson` comes from the assertions of whatever called this query."""
+class QueryRetries:
+    """`repair` comes from the assertions of whatever called this query."""
 
     policy: Policy
     demos: Sequence[Demo] = ()
-    lesson: Lesson | None = None
+    repair: Repair | None = None
     instructions: str = ""
-    shared: Shared = field(default_factory=Shared)
+    shared: SharedWork = field(default_factory=SharedWork)
     _idle: Counter[Native] = field(default_factory=Counter)
 
     @property
@@ -45,8 +45,8 @@ class Backtracking:
         return self.policy.retries
 
     def review(self, branch: Branch, checks: Checks) -> None:
-        with _supervising(branch, self) as supervisor:
-            engine.review(supervisor, list(supervisor.judge(checks)), self.policy)
+        with _retrying(branch, self) as retrier:
+            engine.review(retrier, list(retrier.judge(checks)), self.policy)
 
     def execute(self, branch: Branch, statement: Native) -> None:
         interpreter, reached = branch.stack[-1].interpreter, branch.holes_reached
@@ -54,63 +54,63 @@ class Backtracking:
         before = Checkpoint(reached + 1, None, branch.fork()) if is_worth_a_copy else None
         self._idle[statement] += 1
         branch.stack[-1].statement = None
-        with _supervising(branch, self, before) as supervisor:
-            with supervisor.watching():
+        with _retrying(branch, self, before) as retrier:
+            with retrier.watching():
                 interpreter.execute(statement)
             if branch.holes_reached > reached:
                 del self._idle[statement]
                 interpreter.origins.update(dict.fromkeys(statement.writes, branch.holes_reached))
 
     def attempts(self, branch: Branch, current: Attempt) -> list[Attempt]:
-        supervisor = _BranchSupervisor(branch, self)
-        return engine.attempts(supervisor.record, supervisor.history, supervisor.shown(current))
+        retrier = _BranchRetrier(branch, self)
+        return engine.attempts(retrier.record, retrier.history, retrier.shown(current))
 
     def amend(self, branch: Branch, opened: OpenHole) -> OpenHole:
         history: History = branch.history or History()
-        own = history.lessons.get((opened.spec, branch.visits[opened.spec]))
+        own = history.repairs.get((opened.spec, branch.visits[opened.spec]))
         if self.demos or self.instructions:
             segments = with_demos(opened.segments, self.demos, self.instructions)
             opened = replace(opened, segments=segments)
-        lessons = [lesson for lesson in (self.lesson, own) if lesson]
+        repairs = [repair for repair in (self.repair, own) if repair]
         name = opened.spec.name
-        if mistakes := [m for one in lessons if not one.is_shown for m in one.mistakes_in(name)]:
+        if mistakes := [m for one in repairs if not one.is_shown for m in one.mistakes_in(name)]:
             segments, _ = with_feedback(opened.segments, name, mistakes)
             if len(branch.run.model.encoder.encode(segments)) < branch.run.max_len:
                 opened = replace(opened, segments=segments)
             else:
                 opened = replace(opened, notes=("The feedback did not fit in the context window.",))
-        for lesson in lessons:
-            opened = lesson.guide(opened)
+        for repair in repairs:
+            opened = repair.guide(opened)
         return opened
 
 
 @contextlib.contextmanager
-def _supervising(
-    branch: Branch, referee: Backtracking, before: Checkpoint | None = None
-) -> Iterator[_BranchSupervisor]:
+def _retrying(
+    branch: Branch, retries: QueryRetries, before: Checkpoint | None = None
+) -> Iterator[_BranchRetrier]:
     """Carries out on the branch what the engine decides."""
-    supervisor = _BranchSupervisor(branch, referee, before)
+    retrier = _BranchRetrier(branch, retries, before)
     try:
         try:
-            yield supervisor
+            yield retrier
         finally:
-            branch.record, branch.history = supervisor.record, supervisor.history
+            branch.record, branch.history = retrier.record, retrier.history
             if before and branch.holes_reached >= before.number:
                 branch.checkpoints += (before,)
-    except Rewind as rewind:
-        branch.go_back(supervisor.before(rewind.target) if rewind.target else rewind.snapshot)
+    except Retry as retry:
+        branch.go_back(retrier.before(retry.target) if retry.target else retry.snapshot)
     except AssertionFailed as error:
         error.result = branch.result()
         raise
 
 
-class _BranchSupervisor(Supervisor):
+class _BranchRetrier(Retrier):
     """`start` is the branch before the statement that is running, if one is."""
 
-    def __init__(self, branch: Branch, referee: Backtracking, start: Checkpoint | None = None):
-        super().__init__(referee.policy, referee.shared)
+    def __init__(self, branch: Branch, retries: QueryRetries, start: Checkpoint | None = None):
+        super().__init__(retries.policy, retries.shared)
         self.record, self.history = branch.record or Record(), branch.history or History()
-        self.can_rewind = bool(referee.retries)
+        self.can_retry = bool(retries.retries)
         self._branch, self._start = branch, start
 
     def shown(self, attempt: Attempt) -> Attempt:
@@ -129,10 +129,10 @@ class _BranchSupervisor(Supervisor):
         twin.record = self.record
         return twin
 
-    def feedback(self, target: Target, lesson: Lesson) -> str:
+    def feedback(self, target: Target, repair: Repair) -> str:
         if target.callee is not None:
-            return super().feedback(target, lesson)
-        return with_feedback(self.before(target).segments, target.name, lesson.mistakes)[1]
+            return super().feedback(target, repair)
+        return with_feedback(self.before(target).segments, target.name, repair.mistakes)[1]
 
     def before(self, target: Target) -> Branch:
         checkpoints = reversed(self._branch.checkpoints)
@@ -162,19 +162,19 @@ class _BranchSupervisor(Supervisor):
         self._branch.holes_reached += 1
         return self._branch.holes_reached, len(self._branch.segments)
 
-    def judge(self, checks: Checks) -> Iterator[Finding]:
+    def judge(self, checks: Checks) -> Iterator[Judgement]:
         has_failed = False
         for check in checks.checks:
             try:
-                finding = self._judged(check)
+                judgement = self._judged(check)
             except Exception:
                 if has_failed:
                     return  # a failed assert guards the lines after it, as in Python
                 raise
-            has_failed |= check.kind == "assert" and not finding.holds
-            yield finding
+            has_failed |= check.kind == "assert" and not judgement.holds
+            yield judgement
 
-    def _judged(self, check: Check) -> Finding:
+    def _judged(self, check: Check) -> Judgement:
         interpreter, condition = self._branch.stack[-1].interpreter, check.condition
         if check not in _watched:
             _watched[check] = Watched(condition)
@@ -189,10 +189,12 @@ class _BranchSupervisor(Supervisor):
         def origin(names: frozenset[str]) -> int:
             return max((origins.get(name, 0) for name in names), default=0)
 
-        reading = Reading(condition.node, Names(interpreter.namespace), origin, targets)
+        reading = ConditionReading(
+            condition.node, Variables(interpreter.namespace), origin, targets
+        )
         named, location = None, condition.location
         if check.target:
             is_hole = check.target.text in interpreter.program.holes
             named = check.target.text if is_hole else interpreter.evaluate(check.target)
-        finding = self.finding(check, verdict, holds, reading, named, location)
-        return replace(finding, filename=condition.source.filename)
+        judgement = self.judgement(check, verdict, holds, reading, named, location)
+        return replace(judgement, filename=condition.source.filename)

@@ -48,7 +48,7 @@ class Rule:
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
+class Repair:
     mistakes: tuple[Mistake, ...] = ()
     rules: Mapping[tuple[str, str], Rule] = field(default_factory=dict)  # by output and source
     is_guided: bool = False
@@ -63,7 +63,7 @@ class Lesson:
         return not any(message in text.lower() for message in messages if message.count(" ") > 1)
 
     def guide(self, opened: OpenHole) -> OpenHole:
-        """The hole with this lesson's masks and tests, barred from the values that failed."""
+        """The hole with this repair's masks and tests, barred from the values that failed."""
         if not self.is_guided:
             return opened
         name = opened.spec.name

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from lmmagic.assertions.expressions import MISSING, Names, paths, replaced, root, standalone
+from lmmagic.assertions.expressions import MISSING, Variables, paths, replaced, root, standalone
 from lmmagic.assertions.handlers import Kind
-from lmmagic.assertions.helpers import Inliner
-from lmmagic.assertions.lessons import Rule, Target
+from lmmagic.assertions.inlining import Inliner
+from lmmagic.assertions.repair import Rule, Target
 from lmmagic.constraints.atoms import Viewed
 from lmmagic.constraints.conditions import And, Condition, Constant, Predicate
 from lmmagic.constraints.constraint import Clause
@@ -36,14 +36,14 @@ Judging = Callable[[Callable[[], Any]], Any]
 
 
 @dataclass(frozen=True)
-class Reading:
+class ConditionReading:
     """A condition with the variables that it saw.
 
     `origin` gives the number of the latest target that went into any of some names, or 0.
     """
 
     node: ast.expr
-    names: Names
+    names: Variables
     origin: Callable[[frozenset[str]], int]
     targets: Sequence[Target]
 
@@ -111,7 +111,9 @@ def _last_name(path: ast.expr) -> Any:
     return getattr(path, "attr", getattr(path, "id", None))
 
 
-def _test(node: ast.expr, names: Names, done: Finished, judging: Judging) -> Callable[[str], bool]:
+def _test(
+    node: ast.expr, names: Variables, done: Finished, judging: Judging
+) -> Callable[[str], bool]:
     expression = standalone(node)
 
     def test(text: str) -> bool:
@@ -125,7 +127,7 @@ def _test(node: ast.expr, names: Names, done: Finished, judging: Judging) -> Cal
 
 
 def _mask(
-    node: ast.expr, names: Names, done: Finished, test: Callable[[str], bool]
+    node: ast.expr, names: Variables, done: Finished, test: Callable[[str], bool]
 ) -> tuple[Condition | None, bool]:
     """What can be masked of the condition, and whether that is all of it."""
     inliner = Inliner(names, _SUBJECT)
