@@ -22,7 +22,7 @@ TIMED = """
 import time, lmmagic
 from lmmagic.api import exploration
 from lmmagic.notebook import display, inspectors
-from lmmagic.runtime import hole_decoder
+from lmmagic.decoding import local
 
 spent = {"tracing": 0.0, "display": 0.0}
 
@@ -37,7 +37,7 @@ def timed(owner, name, account):
     setattr(owner, name, wrapper)
 
 for name in ("annotate", "new_step"):
-    timed(hole_decoder.HoleDecoder, name, "tracing")
+    timed(local.LocalWriter, name, "tracing")
 timed(exploration._Origin, "bookmark", "tracing")
 timed(exploration.Execution, "trace_so_far", "display")
 timed(display.Display, "frame", "display")

@@ -10,9 +10,9 @@ from typing import Any
 
 from lmmagic.api.execution import Execution
 from lmmagic.arguments import as_rows
+from lmmagic.decoding.scheduler import Task, drive, together
 from lmmagic.errors import LMMagicError, ModelError, OptionError, UnknownNameError, summary
 from lmmagic.runtime.decoders import WIDTH
-from lmmagic.runtime.scheduler import Task, drive, together
 from lmmagic.trace import Result, Row
 
 

@@ -14,15 +14,14 @@ from lmmagic.assertions.handlers import Policy
 from lmmagic.assertions.query_retries import QueryRetries
 from lmmagic.assertions.repair import Repair
 from lmmagic.constraints.subject import Finished
+from lmmagic.decoding import settings
+from lmmagic.decoding.scheduler import Task, drive
 from lmmagic.errors import LMMagicError, OptionError, summary
 from lmmagic.models import registry
-from lmmagic.models.servers.server import Server
-from lmmagic.runtime import settings
 from lmmagic.runtime.branch import Branch
 from lmmagic.runtime.decoders import decode
 from lmmagic.runtime.interpreter import NO_VALUE, Interpreter
 from lmmagic.runtime.run import Progress, Run
-from lmmagic.runtime.scheduler import Task, drive
 from lmmagic.runtime.scope import Scope
 from lmmagic.trace import Result
 
@@ -64,7 +63,7 @@ class Execution:
             raise
         self.branches = branches
         self.results = [branch.result() for branch in branches]
-        if run.has_model and isinstance(run.model, Server):
+        if run.has_model and run.server:
             self.results = [replace(result, score=None) for result in self.results]
         self.variables = branches[0].stack[0].interpreter.variables
         judged = (branch for branch in branches if branch.record)
@@ -111,7 +110,7 @@ class Execution:
             model = interpreter.evaluate(program.model) if program.model else registry.active.get()
         writer = options.get("output_writer")
         observers = [*self.observers, *([writers.observer(writer)] if writer else [])]
-        return Run(model, decoding, retries, observers, writer, retries.shared.usage)
+        return Run(model, decoding, retries, observers, writer, usage=retries.shared.usage)
 
     @property
     def finished(self) -> dict[str, Finished]:

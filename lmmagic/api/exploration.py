@@ -11,12 +11,12 @@ from typing import Any
 
 from lmmagic.api.execution import Execution
 from lmmagic.api.queries import Query
+from lmmagic.decoding.local import LocalWriter
+from lmmagic.decoding.scheduler import drive
+from lmmagic.decoding.settings import Decoding
 from lmmagic.errors import OptionError
 from lmmagic.runtime.branching import Bookmark, Choice, picking, writing
-from lmmagic.runtime.hole_decoder import HoleDecoder
 from lmmagic.runtime.run import Progress
-from lmmagic.runtime.scheduler import drive
-from lmmagic.runtime.settings import Decoding
 from lmmagic.trace import Alternative, Hole, Result, Usage, Variant
 
 MAX_RUNS = 12
@@ -39,10 +39,12 @@ class _Origin:
 
     def bookmark(self, progress: Progress) -> None:
         if progress.found and self.copying < _SECONDS_OF_COPYING:
-            (decoder, value, hole), started = progress.found, time.thread_time()
-            if not isinstance(decoder, HoleDecoder):
+            (opened, filled), started = progress.found, time.thread_time()
+            if not isinstance(filled.writer, LocalWriter):
                 return
-            self.bookmarks[id(hole.steps)] = Bookmark(hole, decoder, value, progress.branch.fork())
+            self.bookmarks[id(filled.hole.steps)] = Bookmark(
+                filled.hole, filled.writer, filled.cursor, progress.branch.fork(), opened.spec
+            )
             self.copying += time.thread_time() - started
             if len(self.bookmarks) > MAX_BOOKMARKS:
                 del self.bookmarks[next(iter(self.bookmarks))]
@@ -165,7 +167,7 @@ class Explorer:
     def _branch(
         self, bookmark: Bookmark, choice: Choice, title: str, watch: Watcher | None
     ) -> Variant:
-        run = bookmark.decoder.run
+        run = bookmark.branch.run
         origin = next(o for o in self._origins.values() if o.execution.run is run)
         run.pruned, run.decoding = [], _single(run.decoding)
         for counter in fields(Usage):  # in place, since the assertions count in it too

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from lmmagic.awaiting import settle
 from lmmagic.errors import LMMagicError
-from lmmagic.runtime.awaiting import settle
 from lmmagic.runtime.context import Context
 from lmmagic.runtime.run import Progress
 

@@ -18,11 +18,11 @@ from lmmagic.arguments import as_rows
 from lmmagic.assertions.calls import RecordedCall
 from lmmagic.assertions.demos import transcript_data
 from lmmagic.assertions.retrier import Retrier
+from lmmagic.awaiting import ending_workers
 from lmmagic.dspy.lm import LM
 from lmmagic.dspy.modules import Asserted, Module, with_settings
 from lmmagic.dspy.template import REJECTED
 from lmmagic.errors import OptionError
-from lmmagic.runtime.awaiting import ending_workers
 
 
 class BootstrapWithAssertions(dspy.teleprompt.Teleprompter):

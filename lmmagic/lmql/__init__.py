@@ -3,11 +3,11 @@
 from lmmagic.api.certificates import traced
 from lmmagic.api.writers import BaseOutputWriter, PrintingOutputWriter
 from lmmagic.api.writers import StreamingOutputWriter as stream
+from lmmagic.decoding.scoring import ScoringResult
 from lmmagic.lmql import decorators, demo, http, lib, ops, runtime
 from lmmagic.lmql.llm import LLM, generate, generate_sync, model, score, score_sync
 from lmmagic.lmql.queries import F, certificate, query, run, run_file, run_sync
 from lmmagic.models.registry import set_default_model
-from lmmagic.runtime.scoring import ScoringResult
 from lmmagic.trace import Result as LMQLResult
 
 silent = BaseOutputWriter()

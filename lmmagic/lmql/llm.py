@@ -7,9 +7,9 @@ from functools import cached_property, partial
 from typing import Any
 
 from lmmagic.api.queries import Query
+from lmmagic.awaiting import in_thread
 from lmmagic.models import registry
 from lmmagic.models.servers.addresses import address_of
-from lmmagic.runtime.awaiting import in_thread
 
 _FREE = Query.of('"{prompt}[TEXT]"\nreturn TEXT')
 _BOUNDED = Query.of('"{prompt}[TEXT]" where len(TOKENS(TEXT)) <= max_tokens\nreturn TEXT')

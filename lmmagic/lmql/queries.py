@@ -11,9 +11,9 @@ from typing import Any
 
 from lmmagic.api.certificates import Certificate
 from lmmagic.api.queries import Query
+from lmmagic.awaiting import in_thread
+from lmmagic.decoding.scheduler import drive
 from lmmagic.language.parser import parse
-from lmmagic.runtime.awaiting import in_thread
-from lmmagic.runtime.scheduler import drive
 from lmmagic.trace import Result
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from lmmagic.awaiting import settle
 from lmmagic.constraints.constraint import Clause
 from lmmagic.constraints.subject import Finished
 from lmmagic.errors import LMMagicError, QuerySyntaxError
@@ -17,13 +18,12 @@ from lmmagic.models import registry
 from lmmagic.models.protocol import Tokens
 from lmmagic.runtime import decorators, nested, opening, reaching
 from lmmagic.runtime.activation import Activation
-from lmmagic.runtime.awaiting import settle
 from lmmagic.runtime.context import Context
 from lmmagic.runtime.interpreter import NO_VALUE, Interpreter
 from lmmagic.runtime.opening import OpenHole
 from lmmagic.runtime.run import Progress, Run
 from lmmagic.runtime.scope import Scope
-from lmmagic.trace import Attempt, Hole, Result, Segment, Text
+from lmmagic.trace import Attempt, Hole, Result, Segment
 
 
 @dataclass(frozen=True)
@@ -198,8 +198,7 @@ class Branch:
         activation.pending = activation.pending[1:]
 
     def last_character(self) -> str:
-        last = next((s for s in reversed(self.segments) if s.text), Text("template", ""))
-        return last.text[-1:] if last.kind != "role" else self.run.text(self.segments)[-1:]
+        return self.run.last_character(self.segments)
 
     def fill(
         self, wrappers: tuple[decorators.LMQLDecorator, ...], hole: Hole, judged: Finished

@@ -8,19 +8,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lmmagic.constraints.vocabulary import Vocabulary
+from lmmagic.decoding import recording
+from lmmagic.decoding.cursor import END, Cursor
+from lmmagic.decoding.filling import find_value
+from lmmagic.decoding.local import LocalWriter
+from lmmagic.decoding.scheduler import Task
 from lmmagic.errors import ConstraintError
+from lmmagic.language.program import HoleSpec
 from lmmagic.models.protocol import Request
-from lmmagic.runtime import filling, recording
+from lmmagic.runtime import filling
 from lmmagic.runtime.branch import Branch
-from lmmagic.runtime.cursor import END, Cursor
-from lmmagic.runtime.hole_decoder import HoleDecoder
-from lmmagic.runtime.scheduler import Task
 from lmmagic.trace import Alternative, Hole, Step
 
 _MATCHES_SHOWN = 8
 
 # Takes a hole that has been opened again to a value.
-Choice = Callable[[HoleDecoder, np.random.Generator], Task[Cursor]]
+Choice = Callable[[LocalWriter, np.random.Generator], Task[Cursor]]
 
 
 @dataclass(frozen=True)
@@ -28,9 +31,10 @@ class Bookmark:
     """A hole's value, with the program as it stood before it got that value."""
 
     hole: Hole
-    decoder: HoleDecoder
+    decoder: LocalWriter
     value: Cursor
     branch: Branch
+    spec: HoleSpec
 
     def before(self, index: int) -> Cursor:
         """The cursor from which the step of that index was taken."""
@@ -44,7 +48,9 @@ class Bookmark:
         decoder, cursor = self.decoder, self.before(index)
         mask = decoder.allowed(cursor)
         ending = decoder.ending(cursor, mask)
-        ((logits,),) = yield from decoder.run.predict([Request(decoder.context + cursor.tokens)])
+        ((logits,),) = yield from decoder.session.predict(
+            [Request(decoder.context + cursor.tokens)]
+        )
         probabilities = decoder.annotate(Step(END, "", 0), cursor, mask, ending, logits)
         exact, longer = _spelt_like(text, decoder.vocabulary)
         tokens = [
@@ -60,7 +66,7 @@ class Bookmark:
     def resume(self, choice: Choice) -> Task[Branch]:
         """Nothing before the hole runs again. Its clauses are read anew, in the fork."""
         branch = self.branch.fork()
-        spec, activation = self.decoder.opened.spec, branch.stack[-1]
+        spec, activation = self.spec, branch.stack[-1]
         branch.checkpoints = tuple(c for c in branch.checkpoints if c.number < branch.holes_reached)
         branch.holes_reached -= 1
         branch.visits[spec] -= 1
@@ -68,9 +74,9 @@ class Bookmark:
         opened = branch.advance()
         if opened is None or opened.spec is not spec:
             raise ConstraintError(f"The program no longer decodes [{spec.name}] at this point.")
-        decoder = filling.open_decoder(branch, opened)
+        decoder = filling.open_writer(branch, opened)
         random = np.random.default_rng(branch.run.decoding.seed)
-        decoder.commit(branch, (yield from choice(decoder, random)))
+        filling.commit(branch, opened, decoder.filled((yield from choice(decoder, random))))
         return (
             yield from filling.run_to_end(branch, (yield from filling.next_hole(branch)), random)
         )
@@ -79,11 +85,11 @@ class Bookmark:
 def picking(before: Cursor, token: int) -> Choice:
     """Keep the hole up to this cursor, take the token, and let the model write the rest."""
 
-    def choose(decoder: HoleDecoder, random: np.random.Generator) -> Task[Cursor]:
+    def choose(decoder: LocalWriter, random: np.random.Generator) -> Task[Cursor]:
         value = picked = yield from _pick(decoder, _replayed(decoder, before), token)
         if picked and not picked.verdict:
             decoder.start = picked
-            value = yield from filling.find_value(decoder, random)
+            value = yield from find_value(decoder, random)
         # Backtracking may have found a value only by giving up the token.
         is_kept = picked and value and value.tokens[: len(picked.tokens)] == picked.tokens
         if value and is_kept and value.verdict == "valid":
@@ -97,7 +103,7 @@ def picking(before: Cursor, token: int) -> Choice:
 def writing(text: str) -> Choice:
     """Give the hole this value, if its clauses take it."""
 
-    def choose(decoder: HoleDecoder, random: np.random.Generator) -> Task[Cursor]:
+    def choose(decoder: LocalWriter, random: np.random.Generator) -> Task[Cursor]:
         yield from ()
         constraint, start = decoder.constraint, decoder.start
         written = decoder.write(start, text) if text or decoder.healed else start
@@ -119,7 +125,7 @@ def writing(text: str) -> Choice:
     return choose
 
 
-def _replayed(decoder: HoleDecoder, old: Cursor) -> Cursor:
+def _replayed(decoder: LocalWriter, old: Cursor) -> Cursor:
     """The same path in a new decoder. A notebook variable in a clause may have changed since."""
     cursor = decoder.start
     for taken in list(old.lineage())[-2::-1]:
@@ -131,13 +137,13 @@ def _replayed(decoder: HoleDecoder, old: Cursor) -> Cursor:
     return cursor
 
 
-def _pick(decoder: HoleDecoder, cursor: Cursor, token: int) -> Task[Cursor | None]:
+def _pick(decoder: LocalWriter, cursor: Cursor, token: int) -> Task[Cursor | None]:
     mask = decoder.allowed(cursor)
     ending = decoder.ending(cursor, mask)
     if not (mask[token] or ending[token]):
         clause = cursor.matcher.culprit(cursor.tokens, cursor.count, cursor.text, token)
         raise ConstraintError(f"{decoder.vocabulary.label(token)!r} is masked here: {clause}.")
-    ((logits,),) = yield from decoder.run.predict([Request(decoder.context + cursor.tokens)])
+    ((logits,),) = yield from decoder.session.predict([Request(decoder.context + cursor.tokens)])
     step = replace(decoder.new_step(cursor, token, mask), ends=bool(ending[token]), picked=True)
     probabilities = decoder.annotate(step, cursor, mask, ending, logits)
     if step.ends:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from lmmagic.decoding.scheduler import drive
+from lmmagic.decoding.scoring import ScoringResult, score_values
 from lmmagic.runtime.run import Run
-from lmmagic.runtime.scheduler import drive
-from lmmagic.runtime.scoring import ScoringResult, score_values
 
 if TYPE_CHECKING:
     from lmmagic.runtime.branch import Branch

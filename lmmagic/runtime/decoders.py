@@ -10,12 +10,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from lmmagic.decoding.filling import find_value
+from lmmagic.decoding.scheduler import Task, together
+from lmmagic.decoding.settings import Decoding
 from lmmagic.errors import ConstraintError
 from lmmagic.runtime.branch import Branch
-from lmmagic.runtime.filling import find_value, next_hole, run_to_end
+from lmmagic.runtime.filling import next_hole, run_to_end
 from lmmagic.runtime.hypotheses import Hypothesis, Space, best
-from lmmagic.runtime.scheduler import Task, together
-from lmmagic.runtime.settings import Decoding
 
 WIDTH = 16  # branches in one pass; beyond it a CPU gains nothing and the cache thrashes
 

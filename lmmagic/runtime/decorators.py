@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lmmagic.runtime.awaiting import settle
+from lmmagic.awaiting import settle
 
 
 @dataclass(frozen=True)

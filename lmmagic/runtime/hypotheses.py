@@ -8,18 +8,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lmmagic.decoding.cursor import Cursor
+from lmmagic.decoding.local import LocalWriter
+from lmmagic.decoding.recovery.backtracking import recover
+from lmmagic.decoding.replay import best_successors
+from lmmagic.decoding.sampling import paired
+from lmmagic.decoding.scheduler import Task, together
+from lmmagic.decoding.scoring import score_tokens
 from lmmagic.errors import AssertionFailed, ConstraintError
 from lmmagic.models.prefixes import shared_length
-from lmmagic.runtime import search
 from lmmagic.runtime.branch import Branch, Score
-from lmmagic.runtime.cursor import Cursor
-from lmmagic.runtime.filling import next_hole, open_decoder
-from lmmagic.runtime.hole_decoder import HoleDecoder
+from lmmagic.runtime.filling import commit, next_hole, open_writer
+from lmmagic.runtime.opening import OpenHole
 from lmmagic.runtime.pruning import Tips
-from lmmagic.runtime.replay import best_successors
-from lmmagic.runtime.sampling import paired
-from lmmagic.runtime.scheduler import Task, together
-from lmmagic.runtime.scoring import score_tokens
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +28,9 @@ class Hypothesis:
     """Those within one hole share its branch, which forks only when a value is complete."""
 
     branch: Branch
-    hole: HoleDecoder | None = None  # None once the program has ended
+    hole: LocalWriter | None = None  # None once the program has ended
     cursor: Cursor | None = None
+    opened: OpenHole | None = None
 
     @property
     def score(self) -> Score:
@@ -60,7 +62,7 @@ class Space:
         self.dead_ends: list[Hypothesis] = []
         self.error: Exception | None = None
         self.tips = Tips()
-        self._values: set[tuple[HoleDecoder | None, str]] = set()
+        self._values: set[tuple[LocalWriter | None, str]] = set()
 
     def expand(self, parents: list[Hypothesis], width: int) -> Task[list[Hypothesis]]:
         """Each parent's best next steps, without second spellings of the same text."""
@@ -84,7 +86,7 @@ class Space:
         assert hole is not None and cursor is not None
         cursors = yield from best_successors(hole, cursor, random, width)
         cursors = cursors or [hole.finish(cursor, "constraint")]
-        if hole.run.decoding.inject_stop:
+        if hole.session.decoding.inject_stop:
             stops = (hole.write(cursor, stop.phrase) for stop, _ in hole.constraint.stops)
             cursors += yield from _scored(hole, cursor, [c for c in stops if c and c.verdict])
         children = [replace(parent, cursor=cursor) for cursor in cursors]
@@ -101,11 +103,11 @@ class Space:
         return list(filter(None, (yield from together(map(self._resume, chosen)))))
 
     def _resume(self, one: Hypothesis) -> Task[Hypothesis | None]:
-        if not (one.has_value and one.hole and one.cursor):
+        if not (one.has_value and one.hole and one.cursor and one.opened):
             return one
         self._values.add((one.hole, one.cursor.text))
         branch = one.branch.fork()
-        one.hole.commit(branch, one.cursor)
+        commit(branch, one.opened, one.hole.filled(one.cursor))
         resumed = yield from self.start(branch)
         if resumed is None:
             self.tips.fail(one.cursor)
@@ -119,11 +121,11 @@ class Space:
                 opened = yield from next_hole(branch)
                 yield from _score_template(branch)
                 try:
-                    hole = open_decoder(branch, opened) if opened else None
+                    hole = open_writer(branch, opened) if opened else None
                 except ConstraintError as error:
                     branch.throw(error)
                 else:
-                    return Hypothesis(branch, hole, hole.start if hole else None)
+                    return Hypothesis(branch, hole, hole.start if hole else None, opened)
         except (ConstraintError, AssertionFailed) as error:
             self.error = self.error or error
             return None
@@ -134,14 +136,14 @@ class Space:
             raise self.error or ConstraintError("Every hypothesis was pruned.")
         one = self.dead_ends.pop()
         assert one.hole is not None and one.cursor is not None
-        cursor = yield from search.recover(one.hole, one.cursor, self.random)
+        cursor = yield from recover(one.hole, one.cursor, self.random)
         return (yield from self.keep(self.distinct([replace(one, cursor=cursor)])))
 
 
-def _scored(hole: HoleDecoder, start: Cursor, written: list[Cursor]) -> Task[list[Cursor]]:
+def _scored(hole: LocalWriter, start: Cursor, written: list[Cursor]) -> Task[list[Cursor]]:
     context = hole.context + start.tokens
     pairs = [(context, cursor.tokens[len(start.tokens) :]) for cursor in written]
-    scores = yield from score_tokens(hole.run, pairs)
+    scores = yield from score_tokens(hole.session, pairs)
     return [replace(c, logprob=c.logprob + sum(s)) for c, s in zip(written, scores, strict=True)]
 
 

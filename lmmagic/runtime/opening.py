@@ -13,13 +13,13 @@ from lmmagic.constraints.constraint import Clause, Constraint
 from lmmagic.constraints.hole_types import Typed, from_annotation
 from lmmagic.constraints.reader import Reader
 from lmmagic.constraints.subject import Subject
+from lmmagic.decoding.blank import Blank
 from lmmagic.errors import ConstraintError
 from lmmagic.language.code import Expression
 from lmmagic.language.names import conjuncts
 from lmmagic.language.program import HoleSpec
 from lmmagic.runtime.activation import Activation
 from lmmagic.runtime.decorators import LMQLDecorator
-from lmmagic.trace import Segment
 
 
 @dataclass(frozen=True)
@@ -34,18 +34,13 @@ class Where:
         return list(replace(self.reader, subject=subject).clauses(self.nodes))
 
 
-@dataclass(frozen=True)
-class OpenHole:
+@dataclass(frozen=True, kw_only=True)
+class OpenHole(Blank):
+    """A blank, with what the program does with its value."""
+
     spec: HoleSpec
-    segments: tuple[Segment, ...]  # the prompt that the model sees for this hole
-    constraint: Constraint
     decorators: tuple[LMQLDecorator, ...] = ()
     distribution: tuple[Any, ...] = ()
-    avoid: tuple[str, ...] = ()  # texts that have already failed
-    tests: tuple[Callable[[str], bool], ...] = ()  # of candidates; the one that passes most wins
-    tidy: bool = False  # whether a length bound should be met at the end of a sentence
-    fallback: OpenHole | None = None  # decoded instead, if this constraint has no value
-    notes: tuple[str, ...] = ()
 
 
 def reader_for(expression: Expression, name: str, activation: Activation) -> Reader:

@@ -6,8 +6,8 @@ import heapq
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from lmmagic.decoding.cursor import Cursor
 from lmmagic.runtime.branch import Branch
-from lmmagic.runtime.cursor import Cursor
 from lmmagic.trace import Hole, Pruned, Segment
 
 MAX_PRUNED = 40

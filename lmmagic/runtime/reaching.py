@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from lmmagic.constraints.constraint import Clause, Constraint
@@ -27,9 +28,11 @@ def open_hole(branch: Branch, spec: HoleSpec) -> OpenHole | None:
         hole = Hole(spec.name, given[1], given[0], "given")
         branch.fill(wrappers, hole, Finished(hole.text, 0))
         return None
+    opened = partial(
+        OpenHole, branch.segments, spec=spec, decorators=wrappers, own_segments=branch.segments
+    )
     if values := opening.distribution_values(spec, activation):
-        scored = OpenHole(spec, branch.segments, Constraint(spec.name, ()), wrappers, values)
-        return referee.amend(branch, scored)
+        return referee.amend(branch, opened(Constraint(spec.name, ()), distribution=values))
     annotation = spec.annotation and nested.evaluate_annotation(spec.annotation, interpreter)
     wheres = opening.wheres_for(spec.name, activation)
     callee, wheres = nested.take_query(spec.name, wheres, interpreter)
@@ -46,4 +49,4 @@ def open_hole(branch: Branch, spec: HoleSpec) -> OpenHole | None:
 
     constraint = opening.build_constraint(spec, annotation, wheres, after_space, inherited)
     branch.note(where=tuple(constraint.clauses))
-    return referee.amend(branch, OpenHole(spec, branch.segments, constraint, wrappers))
+    return referee.amend(branch, opened(constraint, billed=branch.billed))

@@ -11,13 +11,13 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
+from lmmagic import awaiting
 from lmmagic.constraints.custom import REGISTERED
 from lmmagic.constraints.functions import FUNCTIONS
 from lmmagic.errors import UnknownNameError, did_you_mean
 from lmmagic.language import code
 from lmmagic.language.names import OPERATORS, SPELLINGS
 from lmmagic.language.program import Program
-from lmmagic.runtime import awaiting
 from lmmagic.runtime.snapshot import shared_objects
 
 _MODULES = {"lmql": "lmmagic.lmql", "lmmagic": "lmmagic"}

@@ -9,8 +9,8 @@ import torch
 import transformers
 
 import lmmagic
+from lmmagic.decoding import memo, speculation
 from lmmagic.models.pytorch import networks
-from lmmagic.runtime import drafts, recollections
 from tests.support.toys import SMALL, holes, tiny_model, tiny_network, tiny_tokenizer
 
 PASSAGE = "Mara Lind, aged 42, is a baker in Bergen. Mara Lind bakes rye bread."
@@ -33,11 +33,11 @@ def test_each_optimisation_off_gives_the_same_text_in_float32(monkeypatch):
     fused = lmmagic.model(SMALL, dtype="float32")
     expected = texts(fused)
     assert texts(fused) == expected  # replayed
-    monkeypatch.setattr(recollections, "MAX_STEPS", 0)
-    fused.memory().pop(recollections.Recollections)
+    monkeypatch.setattr(memo, "MAX_STEPS", 0)
+    fused.memory().pop(memo.Memo)
     assert texts(fused) == expected  # from the cache
     assert texts(lmmagic.model(network, tokenizer=SMALL)) == expected  # on stock layers
-    monkeypatch.setattr(drafts, "MAX_DRAFT", 0)
+    monkeypatch.setattr(speculation, "MAX_DRAFT", 0)
     monkeypatch.setattr(networks, "packable", lambda model: None)
     assert texts(lmmagic.model(network, tokenizer=SMALL)) == expected  # with none of them
 
@@ -47,7 +47,7 @@ def test_sampling_with_drafts_has_the_models_distribution(monkeypatch):
     network = tiny_network(len(tokenizer), initializer_range=0.18)
     model, digits = lmmagic.model(network, tokenizer=tokenizer), tokenizer.encode("456")
     source = 'sample(n=4) "{start}\\n[X]" where REGEX(X, "[456]+") and len(TOKENS(X)) == 3'
-    monkeypatch.setattr(drafts, "_HOPELESS", 0)
+    monkeypatch.setattr(speculation, "_HOPELESS", 0)
     monkeypatch.setattr(model._engine, "pass_cost", 1e9)  # every draft is computed
     drafted, predict = [], model.predict
     monkeypatch.setattr(model, "recall", lambda request: None)
@@ -79,7 +79,7 @@ def test_copying_from_the_prompt_or_the_last_run_takes_few_passes(small):
 
 
 def test_guesses_that_keep_failing_are_no_longer_made():
-    drafter, random = drafts.Drafter(), np.random.default_rng(0)
+    drafter, random = speculation.Drafter(), np.random.default_rng(0)
     drafter.read((1, 2, 3, 1), 0)
     assert drafter.draft((1,), 8, False)
     for _ in range(300):

@@ -9,7 +9,7 @@ import llguidance
 import numpy as np
 from llguidance.gbnf_to_lark import gbnf_to_lark
 
-from lmmagic.runtime.sampling import log_probability
+from lmmagic.decoding.sampling import log_probability
 
 SPECIAL = "<|turn|>"
 

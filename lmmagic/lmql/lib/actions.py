@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from lmmagic.api.queries import Query
+from lmmagic.awaiting import settle
 from lmmagic.language.parser import parse
 from lmmagic.lmql.lib.tools import calc, wiki
-from lmmagic.runtime.awaiting import settle
 
 __all__ = ["calc", "inline_use", "reAct", "wiki"]
 

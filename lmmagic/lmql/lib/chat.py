@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from lmmagic.api.writers import BaseOutputWriter
-from lmmagic.runtime.awaiting import settle
+from lmmagic.awaiting import settle
 from lmmagic.runtime.decorators import LMQLDecorator, TemplateVariable
 
 

@@ -9,36 +9,36 @@ from __future__ import annotations
 import re
 
 from lmmagic.constraints.atoms import Count
-from lmmagic.runtime.cursor import Cursor
-from lmmagic.runtime.hole_decoder import HoleDecoder
-from lmmagic.runtime.prose import likeliest
-from lmmagic.runtime.scheduler import Task
-from lmmagic.runtime.search import noted
+from lmmagic.decoding.cursor import Cursor
+from lmmagic.decoding.local import LocalWriter
+from lmmagic.decoding.recovery.backtracking import noted
+from lmmagic.decoding.recovery.sentence_endings import likeliest
+from lmmagic.decoding.scheduler import Task
 
 _FEW_WORDS = 5
 _WORDS_READ = 40
 _WORD = re.compile(r"\w+(?:[-'’.,]\w+)*")
 
 
-def excerpt(hole: HoleDecoder, masked: Cursor) -> Task[Cursor | None]:
+def excerpt(hole: LocalWriter, masked: Cursor) -> Task[Cursor | None]:
     """A better value than the masked one, if that was broken off or has changed the subject."""
     counts = (a for a in hole.constraint.required if isinstance(a, Count) and a.unit == "words")
     most = min((count.high for count in counts if count.high), default=0)
-    long = [failed.strip() for failed in hole.opened.avoid if len(failed.split()) > most]
-    if not (hole.opened.tidy and long and 0 < most <= _FEW_WORDS):
+    long = [failed.strip() for failed in hole.blank.avoid if len(failed.split()) > most]
+    if not (hole.blank.tidy and long and 0 < most <= _FEW_WORDS):
         return None
     if not _is_broken_off(masked) and _words(masked.text) & _words(" ".join(long)):
         return None
-    prompt = "".join(segment.text for segment in hole.branch.segments)
+    prompt = hole.blank.own_text
     asked = _words(re.sub("|".join(map(re.escape, long)), " ", prompt))  # feedback may quote them
-    lead = " " if hole.branch.last_character().strip() else ""
+    lead = " " if hole.last_character.strip() else ""
     texts = (lead + span for failed in long for span in _spans(failed, most, asked))
     encode = hole.vocabulary.encode
     places = [
         # A full stop is scored too, since it is likely only after a whole answer.
         (hole.start, text, (*tokens, *encode(".")))
         for text in dict.fromkeys(texts)
-        if text.strip() not in map(str.strip, hole.opened.avoid)
+        if text.strip() not in map(str.strip, hole.blank.avoid)
         and (tokens := hole.spelling(hole.start, text))
     ]
     for _, text, _ in (yield from likeliest(hole, places)):

@@ -2,29 +2,44 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from lmmagic.constraints.matcher import Matcher
 from lmmagic.constraints.subject import Finished
-from lmmagic.runtime.awaiting import settle
-from lmmagic.runtime.branch import Branch
-from lmmagic.runtime.context import Context
-from lmmagic.runtime.cursor import END, Cursor
-from lmmagic.runtime.opening import OpenHole
-from lmmagic.runtime.run import Progress
+from lmmagic.decoding.blank import Blank
+from lmmagic.decoding.cursor import END, Cursor
+from lmmagic.decoding.session import Session
+from lmmagic.models.protocol import Tokens
 from lmmagic.trace import Ending, Hole, Step
 
+Watch = Callable[["Writer", Cursor], None]  # told of each step
 
-class HoleWriter:
-    def __init__(self, branch: Branch, opened: OpenHole) -> None:
-        self.branch, self.opened, self.run = branch, opened, branch.run
-        self.constraint = opened.constraint
+
+@dataclass(frozen=True)
+class Filled:
+    """What comes out of the decoding of one hole. Its value has passed every clause."""
+
+    hole: Hole
+    judged: Finished  # the text as the clauses saw it
+    writer: Writer
+    cursor: Cursor
+    billed: Tokens  # the prompt and the value, for the next `Blank`
+
+
+class Writer:
+    def __init__(self, session: Session, blank: Blank, watch: Watch | None) -> None:
+        self.session, self.blank, self._watch = session, blank, watch
+        self.constraint = blank.constraint
+
+    @property
+    def last_character(self) -> str:
+        return self.session.last_character(self.blank.segments)
 
     def begin(self, matcher: Matcher) -> None:
         if matcher.is_empty():
             raise matcher.conflict().error(f"No value of [{self.constraint.hole}] can satisfy")
-        self.start = Cursor(matcher, notes=self.opened.notes)
+        self.start = Cursor(matcher, notes=self.blank.notes)
 
     def limit(self, spare: int) -> None:
         """Set the budget, given how many tokens fit after the prompt."""
@@ -66,19 +81,17 @@ class HoleWriter:
         return replace(cursor, ended=reason, verdict="exhausted" if is_spent else "invalid")
 
     def report(self, cursor: Cursor) -> None:
-        name, certain = self.constraint.hole, self._certain(cursor)
-        self.run.report(Progress(self.branch, name, certain, partial(self._traced, cursor)))
-        for decorator in self.opened.decorators:
-            settle(decorator.stream(cursor.text, Context(self.run)))
+        if self._watch:
+            self._watch(self, cursor)
 
-    def _certain(self, cursor: Cursor) -> str:
+    def certain(self, cursor: Cursor) -> str:
         """The text without an end that may turn out to begin a STOPS_BEFORE phrase."""
         dropped = (stop.phrase for stop, _ in self.constraint.stops if not stop.keep)
         heads = (phrase[:length] for phrase in dropped for length in range(1, len(phrase)))
         unsure = max((head for head in heads if cursor.text.endswith(head)), key=len, default="")
         return cursor.text if cursor.verdict else cursor.text.removesuffix(unsure)
 
-    def _traced(self, cursor: Cursor) -> Hole:
+    def traced(self, cursor: Cursor) -> Hole:
         return Hole(
             self.constraint.hole,
             cursor.text,
@@ -89,16 +102,13 @@ class HoleWriter:
             notes=cursor.notes,
         )
 
-    def commit(self, branch: Branch, cursor: Cursor) -> None:
-        """Give the value to `branch`: the one that opened the hole, or a fork of it."""
+    def filled(self, cursor: Cursor) -> Filled:
         text, count = cursor.text, cursor.count
         if not (cursor.verdict == "valid" and cursor.matcher.constraint is self.constraint):
             raise self.constraint.error(
                 f"{text!r} is not a valid value of [{self.constraint.hole}] under"
             )
-        value, shown = self.constraint.result(text, count, branch.last_character().isalnum())
-        hole = replace(self._traced(cursor), value=value, text=shown, ended=cursor.ended)
-        self.run.report(Progress(branch, found=(self, cursor, hole)))
-        branch.score = branch.score.with_hole(cursor.logprob, len(hole.steps))
+        value, shown = self.constraint.result(text, count, self.last_character.isalnum())
+        hole = replace(self.traced(cursor), value=value, text=shown, ended=cursor.ended)
         judged = Finished(text, count, self.constraint.type_of(text, count))
-        branch.fill(self.opened.decorators, hole, judged)
+        return Filled(hole, judged, self, cursor, ())

@@ -12,14 +12,14 @@ import numpy as np
 from lmmagic.constraints.leaving import ending_tokens
 from lmmagic.constraints.matcher import Matcher
 from lmmagic.constraints.vocabulary import END_BYTE, Mask, byte_vocabulary
+from lmmagic.decoding.blank import Blank
+from lmmagic.decoding.cursor import Cursor
+from lmmagic.decoding.recovery.backtracking import PAST_STOPS, noted, passed_stop
+from lmmagic.decoding.scheduler import Task, next_of
+from lmmagic.decoding.session import Session
+from lmmagic.decoding.writer import Filled, Watch, Writer
 from lmmagic.models.servers.calls import Call, Work
 from lmmagic.models.servers.server import Piece, Sampling, Server
-from lmmagic.runtime.branch import Branch
-from lmmagic.runtime.cursor import Cursor
-from lmmagic.runtime.hole_writer import HoleWriter
-from lmmagic.runtime.opening import OpenHole
-from lmmagic.runtime.scheduler import Task, next_of
-from lmmagic.runtime.search import PAST_STOPS, noted, passed_stop
 from lmmagic.trace import Usage
 
 WORDS = re.compile(r" ?\w+| ?[^\w\s]|\s")
@@ -53,18 +53,18 @@ class Answer:
         usage.cached_tokens += sign * piece.cached_tokens
 
 
-class ServedHole(HoleWriter):
+class ServedWriter(Writer):
     """Its cursors hold bytes in the place of tokens, and have no steps: a server shows no masks."""
 
     tries: int  # whole values to ask for, at most
 
-    def __init__(self, branch: Branch, opened: OpenHole, server: Server) -> None:
-        super().__init__(branch, opened)
+    def __init__(self, session: Session, blank: Blank, watch: Watch | None, server: Server) -> None:
+        super().__init__(session, blank, watch)
         self.begin(Matcher(self.constraint, byte_vocabulary()))
-        self.limit(self.run.max_len)
+        self.limit(self.session.max_len)
         # A text has no more tokens than bytes, so most prompts need no counting.
-        if len(ascii(server.encoder.sent(opened.segments))) + self.budget >= self.run.max_len:
-            self.limit(self.run.max_len - len(self.run.encode(opened.segments)))
+        if len(ascii(server.encoder.sent(blank.segments))) + self.budget >= self.session.max_len:
+            self.limit(self.session.max_len - len(self.session.encode(blank.segments)))
         self._last_stop: int | None = None  # the count up to which stops may be passed
         self.report(self.start)
 
@@ -80,13 +80,13 @@ class ServedHole(HoleWriter):
     def asking(self, server: Server, work: Work[Piece]) -> Iterator[Answer]:
         call = server.start(work)
         try:
-            yield Answer(call, self.run.usage)
+            yield Answer(call, self.session.usage)
         finally:
             call.cancel()
 
-    def commit(self, branch: Branch, cursor: Cursor) -> None:
+    def filled(self, cursor: Cursor) -> Filled:
         self.report(cursor)
-        super().commit(branch, cursor)
+        return super().filled(cursor)
 
     def mask(self, cursor: Cursor) -> Mask:
         return cursor.matcher.mask(cursor.tokens, cursor.count)

@@ -12,15 +12,16 @@ from dataclasses import replace
 
 from lmmagic.constraints.atoms import Count, Options, Phrase, Viewed
 from lmmagic.constraints.conditions import Condition, Not, required
+from lmmagic.decoding.blank import Blank
+from lmmagic.decoding.cursor import Cursor
+from lmmagic.decoding.scheduler import Task
+from lmmagic.decoding.served.schemas import format_of
+from lmmagic.decoding.served.writer import WORDS, ServedWriter
+from lmmagic.decoding.session import Session
+from lmmagic.decoding.writer import Watch
 from lmmagic.errors import ModelError
 from lmmagic.models.servers.chatting import ChatServer
 from lmmagic.models.servers.server import Sampling
-from lmmagic.runtime.branch import Branch
-from lmmagic.runtime.cursor import Cursor
-from lmmagic.runtime.opening import OpenHole
-from lmmagic.runtime.scheduler import Task
-from lmmagic.runtime.served.hole import WORDS, ServedHole
-from lmmagic.runtime.served.schemas import format_of
 
 _CONTINUE_TEXT = "Continue the user's text from exactly where it stops. Write only what comes next."
 _CONTINUE_TURN = "Continue your message from exactly where it stops. Write only what comes next."
@@ -28,15 +29,17 @@ _THINKING = 4096  # tokens beyond the budget, since an API counts those that a m
 _PLACES = {"anywhere": "contain", "start": "begin with", "end": "end with"}
 
 
-class ChattedHole(ServedHole):
+class ChatWriter(ServedWriter):
     tries = 5
 
-    def __init__(self, branch: Branch, opened: OpenHole, server: ChatServer) -> None:
-        if branch.run.decoding.max_len:
+    def __init__(
+        self, session: Session, blank: Blank, watch: Watch | None, server: ChatServer
+    ) -> None:
+        if session.decoding.max_len:
             raise server.cannot("count a prompt's tokens, as max_len needs")
-        super().__init__(branch, opened, server)
+        super().__init__(session, blank, watch, server)
         self._server, self._format = server, format_of(self.constraint)
-        *earlier, last = server.encoder.messages(opened.segments)
+        *earlier, last = server.encoder.messages(blank.segments)
         is_reply = last["role"] == "assistant" and not last["content"].strip()
         self._begun = "" if is_reply else last["content"]  # the text that the value continues
         if is_reply and earlier:

@@ -12,7 +12,7 @@ from lmmagic.models.protocol import Model
 MAX_STEPS = 20_000  # about 30 MB
 
 
-class Recollections:
+class Memo:
     """Each is found by a digest of all that it depends on. The least used go first."""
 
     def __init__(self) -> None:
@@ -21,8 +21,8 @@ class Recollections:
         self._lock = threading.Lock()
 
     @classmethod
-    def of(cls, model: Model) -> Recollections:
-        found: Recollections = model.memory().setdefault(cls, cls())
+    def of(cls, model: Model) -> Memo:
+        found: Memo = model.memory().setdefault(cls, cls())
         return found
 
     def get(self, key: bytes) -> Any:

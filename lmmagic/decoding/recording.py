@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from lmmagic.constraints.vocabulary import Mask, Vocabulary
+from lmmagic.decoding.cursor import Cursor
 from lmmagic.models.protocol import Logits
-from lmmagic.runtime.cursor import Cursor
 from lmmagic.trace import Alternative, Step
 
 ALTERNATIVES = 5

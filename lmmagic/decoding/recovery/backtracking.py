@@ -12,11 +12,11 @@ import numpy as np
 
 from lmmagic.constraints.atoms import Regex
 from lmmagic.constraints.conditions import Predicate
+from lmmagic.decoding.cursor import Cursor
+from lmmagic.decoding.local import LocalWriter
+from lmmagic.decoding.scheduler import Task
+from lmmagic.decoding.writer import Writer
 from lmmagic.errors import ConstraintError
-from lmmagic.runtime.cursor import Cursor
-from lmmagic.runtime.hole_decoder import HoleDecoder
-from lmmagic.runtime.hole_writer import HoleWriter
-from lmmagic.runtime.scheduler import Task
 
 MAX_CANDIDATES = 200
 MAX_TESTED = 10  # of them, since a test may call a judge
@@ -30,7 +30,7 @@ Choose = Callable[[Cursor, Iterator[Cursor]], Cursor | None]
 
 
 def descend(
-    hole: HoleDecoder,
+    hole: LocalWriter,
     cursor: Cursor,
     random: np.random.Generator,
     choose: Choose | None = None,
@@ -46,7 +46,7 @@ def descend(
     return cursor
 
 
-def recover(hole: HoleDecoder, failed: Cursor, random: np.random.Generator) -> Task[Cursor]:
+def recover(hole: LocalWriter, failed: Cursor, random: np.random.Generator) -> Task[Cursor]:
     """A valid value, given a descent that ended without one."""
     constraint = hole.constraint
     is_unfinished = failed.verdict == "exhausted" and not fails_predicates_only(hole, failed)
@@ -57,7 +57,7 @@ def recover(hole: HoleDecoder, failed: Cursor, random: np.random.Generator) -> T
             return landed
         if failed.ended == "cut":
             raise failure(hole, failed, f"was unfinished after its {hole.budget} tokens")
-    if hole.opened.fallback and not fails_predicates_only(hole, failed):
+    if hole.blank.fallback and not fails_predicates_only(hole, failed):
         # a retry's masks are not worth a long search
         raise failure(hole, failed, "got no valid value")
     if later := (yield from past_stops(hole, failed, random)):
@@ -74,7 +74,7 @@ def recover(hole: HoleDecoder, failed: Cursor, random: np.random.Generator) -> T
 
 
 def past_stops(
-    hole: HoleDecoder, stopped: Cursor, random: np.random.Generator
+    hole: LocalWriter, stopped: Cursor, random: np.random.Generator
 ) -> Task[Cursor | None]:
     """Write on for a while, since what is false at this stop may be true at a later one."""
     cursor, limit = stopped, stopped.count + PAST_STOPS
@@ -99,12 +99,12 @@ def noted(cursor: Cursor, note: str) -> Cursor:
     return replace(cursor, notes=(*cursor.notes, note))
 
 
-def passed_stop(hole: HoleWriter, stopped: Cursor) -> str:
+def passed_stop(hole: Writer, stopped: Cursor) -> str:
     because = hole.constraint.failing(stopped.text, stopped.count)[0]
     return f"Passed over a stop: {because} was still false."
 
 
-def closed_early(hole: HoleWriter, value: Cursor) -> Cursor:
+def closed_early(hole: Writer, value: Cursor) -> Cursor:
     note = f"Closed early, to end within {hole.budget} tokens."
     return noted(replace(value, ended=hole.at_budget), note)
 
@@ -118,7 +118,7 @@ def best_tested(tested: list[tuple[int, Cursor]]) -> Cursor:
 class Candidates:
     """Other complete values, found by changing one choice and decoding on from there."""
 
-    def __init__(self, hole: HoleDecoder, random: np.random.Generator, first: Cursor) -> None:
+    def __init__(self, hole: LocalWriter, random: np.random.Generator, first: Cursor) -> None:
         self.count = 1
         self._hole, self._random = hole, random
         self._tokens = 0
@@ -161,12 +161,12 @@ class Candidates:
         return ended
 
 
-def fails_predicates_only(hole: HoleWriter, cursor: Cursor) -> bool:
+def fails_predicates_only(hole: Writer, cursor: Cursor) -> bool:
     maskable = hole.constraint.condition.mapped(Predicate.waived)
     return maskable.check(cursor.text, cursor.count)
 
 
-def _shorten(hole: HoleDecoder, failed: Cursor, random: np.random.Generator) -> Task[Cursor | None]:
+def _shorten(hole: LocalWriter, failed: Cursor, random: np.random.Generator) -> Task[Cursor | None]:
     """Where a beginning of the text was valid, go on from there with tokens that keep it so."""
     constraint = hole.constraint
     if not any(isinstance(atom, Predicate) for atom in constraint.atoms):
@@ -192,7 +192,7 @@ def _shorten(hole: HoleDecoder, failed: Cursor, random: np.random.Generator) -> 
     return (yield from descend(hole, last_valid, random, keep_valid))
 
 
-def _land(hole: HoleDecoder, failed: Cursor, random: np.random.Generator) -> Task[Cursor | None]:
+def _land(hole: LocalWriter, failed: Cursor, random: np.random.Generator) -> Task[Cursor | None]:
     """Go back a little, then further, and close whatever is open so as to end within budget."""
     open_cursors = [cursor for cursor in failed.lineage() if not cursor.verdict]
     distances = [2**power for power in range(len(open_cursors).bit_length() + 1)]
@@ -210,12 +210,12 @@ def _land(hole: HoleDecoder, failed: Cursor, random: np.random.Generator) -> Tas
     return None
 
 
-def _closed(hole: HoleDecoder, cursor: Cursor, upcoming: str, patience: int) -> Cursor | None:
+def _closed(hole: LocalWriter, cursor: Cursor, upcoming: str, patience: int) -> Cursor | None:
     closers = (c for a in hole.constraint.atoms for c in a.closers(cursor.text, upcoming, patience))
     return next(filter(None, (hole.write(cursor, closer) for closer in closers)), None)
 
 
-def failure(hole: HoleWriter, failed: Cursor, problem: str) -> ConstraintError:
+def failure(hole: Writer, failed: Cursor, problem: str) -> ConstraintError:
     constraint = hole.constraint
     hole.report(failed)
     failing = constraint.failing(failed.text, failed.count)

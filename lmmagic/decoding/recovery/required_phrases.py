@@ -16,14 +16,14 @@ import numpy as np
 from lmmagic.constraints.conditions import TRUE, Condition
 from lmmagic.constraints.constraint import Constraint
 from lmmagic.constraints.matcher import Matcher
-from lmmagic.runtime.cursor import Cursor
-from lmmagic.runtime.hole_decoder import HoleDecoder
-from lmmagic.runtime.hole_writer import HoleWriter
-from lmmagic.runtime.prose import Place, descend_tidily, flaws, likeliest
-from lmmagic.runtime.sampling import paired
-from lmmagic.runtime.scheduler import Task, together
-from lmmagic.runtime.scoring import score_tokens
-from lmmagic.runtime.search import descend, noted, past_stops
+from lmmagic.decoding.cursor import Cursor
+from lmmagic.decoding.local import LocalWriter
+from lmmagic.decoding.recovery.backtracking import descend, noted, past_stops
+from lmmagic.decoding.recovery.sentence_endings import Place, descend_tidily, flaws, likeliest
+from lmmagic.decoding.sampling import paired
+from lmmagic.decoding.scheduler import Task, together
+from lmmagic.decoding.scoring import score_tokens
+from lmmagic.decoding.writer import Writer
 
 _PLACES_TRIED = 3  # in a repair, and for the first missing phrase
 _LOOKAHEAD = 5  # tokens
@@ -31,7 +31,7 @@ JSON_VALUE_START = re.compile(r'(:|\[(\s*"[^"]*",)*)\s*"\Z')
 
 
 def steered(
-    hole: HoleDecoder, start: Cursor, random: np.random.Generator, is_wide: bool = True
+    hole: LocalWriter, start: Cursor, random: np.random.Generator, is_wide: bool = True
 ) -> Task[Cursor]:
     """A descent from `start` that takes in the phrases which the constraint requires."""
     constraint = hole.constraint
@@ -39,19 +39,19 @@ def steered(
     if wanted and not start.verdict:
         loose = without(constraint, [condition for condition, _ in wanted])
         free = yield from descend_tidily(hole, under(loose, start), random)
-        if not (hole.opened.tidy or constraint.check(free.text, free.count)):
+        if not (hole.blank.tidy or constraint.check(free.text, free.count)):
             free = (yield from past_stops(hole, free, random)) or free
         missing = [(c, phrase) for c, phrase in wanted if not c.check(free.text, 0)]
         if not missing and free.verdict == "valid":
             return hole.judged(under(constraint, free), free.ended)
-        width = _PLACES_TRIED if is_wide and hole.opened.tidy else 1
+        width = _PLACES_TRIED if is_wide and hole.blank.tidy else 1
         if missing and (starts := (yield from _insert(hole, start, free, *missing[0], width))):
             return (yield from _best_way_on(hole, starts, random))
     return (yield from descend_tidily(hole, start, random))
 
 
 def _best_way_on(
-    hole: HoleDecoder, starts: list[Cursor], random: np.random.Generator
+    hole: LocalWriter, starts: list[Cursor], random: np.random.Generator
 ) -> Task[Cursor]:
     """A few tokens from each start tell which to follow. The others are for if that goes badly."""
     if len(starts) > 1:
@@ -65,11 +65,13 @@ def _best_way_on(
     return (yield from ranked(hole, ends))[0]
 
 
-def ranked(hole: HoleDecoder, values: list[Cursor]) -> Task[list[Cursor]]:
+def ranked(hole: LocalWriter, values: list[Cursor]) -> Task[list[Cursor]]:
     """Values that can be valid first, then those with fewest flaws, then the likeliest."""
     if len(values) < 2:
         return values
-    scores = yield from score_tokens(hole.run, [(hole.context, value.tokens) for value in values])
+    scores = yield from score_tokens(
+        hole.session, [(hole.context, value.tokens) for value in values]
+    )
 
     def demerits(pair: tuple[Cursor, list[float]]) -> tuple[bool, int, float]:
         value, logprobs = pair
@@ -99,13 +101,13 @@ def under(constraint: Constraint, cursor: Cursor) -> Cursor:
 
 
 def _insert(
-    hole: HoleDecoder, start: Cursor, free: Cursor, condition: Condition, phrase: str, width: int
+    hole: LocalWriter, start: Cursor, free: Cursor, condition: Condition, phrase: str, width: int
 ) -> Task[list[Cursor]]:
     """The phrase at its best places between `start` and the end of the free text."""
     spellings = [
         spelling for spelling in spellings_of(hole, phrase) if condition.check(spelling, 0)
     ]
-    lead = hole.branch.last_character()
+    lead = hole.last_character
     points = [c for c in free.lineage() if not c.verdict and len(c.tokens) >= len(start.tokens)]
     values = [c for c in points if hole.constraint.types and JSON_VALUE_START.search(c.text)]
     places: list[Place] = []
@@ -128,9 +130,9 @@ def _insert(
     return inserted
 
 
-def spellings_of(hole: HoleWriter, phrase: str) -> list[str]:
+def spellings_of(hole: Writer, phrase: str) -> list[str]:
     """Where case is free, the prompt knows better than `answer.lower()` how a name is written."""
-    prompt = "".join(segment.text for segment in hole.branch.segments)
+    prompt = hole.blank.own_text
     found = re.findall(rf"(?<!\w){re.escape(phrase)}(?!\w)", prompt, re.IGNORECASE)
     known = found or [phrase, phrase.title()]
     return list(dict.fromkeys([*known, known[0][0].upper() + known[0][1:]]))

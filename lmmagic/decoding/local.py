@@ -12,41 +12,41 @@ from lmmagic.constraints.leaving import ending_tokens
 from lmmagic.constraints.matcher import Matcher
 from lmmagic.constraints.states import clause_states
 from lmmagic.constraints.vocabulary import Mask
+from lmmagic.decoding import sampling
+from lmmagic.decoding.blank import Blank
+from lmmagic.decoding.cursor import END, Cursor
+from lmmagic.decoding.recording import record
+from lmmagic.decoding.scheduler import Task
+from lmmagic.decoding.session import Session
+from lmmagic.decoding.speculation import TAIL, Drafter
+from lmmagic.decoding.writer import Filled, Watch, Writer
 from lmmagic.models.prefixes import shared_length
 from lmmagic.models.protocol import Logits, Request, Tokens
-from lmmagic.runtime import sampling
-from lmmagic.runtime.branch import Branch
-from lmmagic.runtime.cursor import END, Cursor
-from lmmagic.runtime.drafts import TAIL, Drafter
-from lmmagic.runtime.hole_writer import HoleWriter
-from lmmagic.runtime.opening import OpenHole
-from lmmagic.runtime.recording import record
-from lmmagic.runtime.scheduler import Task
 from lmmagic.trace import Step
 
 _HEALED_CHANCE = 0.9  # that the model writes the token that was taken back
 
 
-class HoleDecoder(HoleWriter):
+class LocalWriter(Writer):
     """Token healing: the prompt's last token is taken back, and the hole must begin with its text.
 
     The model can then write " red" after "Colour: ", as it did in training.
     """
 
-    def __init__(self, branch: Branch, opened: OpenHole) -> None:
-        super().__init__(branch, opened)
-        self.vocabulary = vocabulary = self.run.model.encoder.vocabulary
-        self.prompt = self.run.encode(opened.segments)
+    def __init__(self, session: Session, blank: Blank, watch: Watch | None) -> None:
+        super().__init__(session, blank, watch)
+        self.vocabulary = vocabulary = self.session.model.encoder.vocabulary
+        self.prompt = self.session.encode(blank.segments)
         self.healed = self._healable()
         self.context = self.prompt[:-1] if self.healed else self.prompt
         matcher = Matcher(self.constraint, vocabulary, self.healed.decode())
         self.begin(matcher)
-        self.limit(self.run.max_len - len(self.prompt))
-        self.run.usage.decoder_calls += not branch.billed
-        known = shared_length(self.prompt, branch.billed)
-        self.run.usage.billable_tokens += len(self.prompt) - known
-        self._drafter: Drafter = self.run.model.memory().setdefault(Drafter, Drafter())
-        self._unread: int | None = known if self.run.usage.computed_tokens else 0
+        self.limit(self.session.max_len - len(self.prompt))
+        self.session.usage.decoder_calls += not blank.billed
+        known = shared_length(self.prompt, blank.billed)
+        self.session.usage.billable_tokens += len(self.prompt) - known
+        self._drafter: Drafter = self.session.model.memory().setdefault(Drafter, Drafter())
+        self._unread: int | None = known if self.session.usage.computed_tokens else 0
         self.generated = 0
         self._uncounted = self.context  # until the first prediction shows what the cache held
         self.report(self.start)
@@ -80,12 +80,12 @@ class HoleDecoder(HoleWriter):
             self._unread = None
         request = self._request(cursor)
         prompt, self._uncounted = self._uncounted, ()
-        ((logits,),) = yield from self.run.predict([request], prompt)
-        self.run.usage.model_queries += not self._pending(cursor)
+        ((logits,),) = yield from self.session.predict([request], prompt)
+        self.session.usage.model_queries += not self._pending(cursor)
         return self._ranked(cursor, logits, mask, random, tried)
 
     def _request(self, cursor: Cursor) -> Request:
-        sequence, how = self.context + cursor.tokens, self.run.decoding
+        sequence, how = self.context + cursor.tokens, self.session.decoding
         drafted = []
         if self.healed.strip(b" ") and not cursor.tokens:  # a space mostly joins the next word
             drafted = [(self.prompt[-1], _HEALED_CHANCE)]
@@ -95,7 +95,7 @@ class HoleDecoder(HoleWriter):
             if drafted or not self._pending(cursor):
                 room = self.budget - cursor.count - 1
                 drafted += self._drafter.draft(tail, room, how.samples, chance)
-        del drafted[self.run.max_len - len(sequence) :]
+        del drafted[self.session.max_len - len(sequence) :]
         return Request(sequence, 1, tuple(t for t, _ in drafted), tuple(c for _, c in drafted))
 
     def _pending(self, cursor: Cursor) -> bytes:
@@ -128,7 +128,7 @@ class HoleDecoder(HoleWriter):
         tried: Collection[int | None],
     ) -> Iterator[Cursor]:
         ending = self.ending(cursor, mask)
-        how = self.run.decoding
+        how = self.session.decoding
         scores = sampling.weigh(logits, mask | ending, self.prompt, cursor.tokens, how)
         keys = sampling.ranking(scores, how, random)
         model_step = self.new_step(cursor, END, mask)
@@ -193,7 +193,7 @@ class HoleDecoder(HoleWriter):
         following = self.advance(cursor, token, step)
         if following and following.step:
             annotate = partial(self.annotate, step, cursor, mask, self.ending(cursor, mask))
-            self.run.defer(self.context + cursor.tokens, annotate)
+            self.session.defer(self.context + cursor.tokens, annotate)
         return following
 
     def spelling(self, cursor: Cursor, text: str) -> Tokens | None:
@@ -236,7 +236,7 @@ class HoleDecoder(HoleWriter):
 
     def take(self, cursor: Cursor) -> None:
         """Count a step that a decoder has chosen, and show it."""
-        step, how = cursor.step, self.run.decoding
+        step, how = cursor.step, self.session.decoding
         if step and not (step.ends or step.forced or how.searches):
             tail = (self.context[-TAIL:] + cursor.tokens[-TAIL - 1 :])[-TAIL - 1 : -1]
             self._drafter.learn(tail, step.token, how.samples)
@@ -249,7 +249,7 @@ class HoleDecoder(HoleWriter):
             self._count(cursor)
 
     def count_as_cached(self, cursors: list[Cursor]) -> None:
-        usage, asked = self.run.usage, sum(bool(c.step and not c.step.forced) for c in cursors)
+        usage, asked = self.session.usage, sum(bool(c.step and not c.step.forced) for c in cursors)
         usage.model_queries += asked
         usage.cached_steps += asked
         usage.cached_tokens += len(self._uncounted)
@@ -258,10 +258,9 @@ class HoleDecoder(HoleWriter):
     def _count(self, cursor: Cursor) -> None:
         if cursor.step and not cursor.step.ends:
             self.generated += 1
-            self.run.usage.generated_tokens += 1
-            self.run.usage.billable_tokens += 1
+            self.session.usage.generated_tokens += 1
+            self.session.usage.billable_tokens += 1
         self.report(cursor)
 
-    def commit(self, branch: Branch, cursor: Cursor) -> None:
-        branch.billed = self.context + cursor.tokens
-        super().commit(branch, cursor)
+    def filled(self, cursor: Cursor) -> Filled:
+        return replace(super().filled(cursor), billed=self.context + cursor.tokens)

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmmagic.constraints.vocabulary import Mask
+from lmmagic.decoding.settings import Decoding
 from lmmagic.models.protocol import Logits
-from lmmagic.runtime.settings import Decoding
 
 T = TypeVar("T")
 _LOWEST = -1e30  # an allowed token stays possible, even if the model rules it out

@@ -10,13 +10,13 @@ import numpy as np
 
 from lmmagic.constraints.atoms import Count, Shape
 from lmmagic.constraints.hole_types import Typed
+from lmmagic.decoding.cursor import Cursor
+from lmmagic.decoding.local import LocalWriter
+from lmmagic.decoding.recovery.backtracking import descend, noted
+from lmmagic.decoding.scheduler import Task
+from lmmagic.decoding.scoring import score_tokens
+from lmmagic.decoding.writer import Writer
 from lmmagic.models.protocol import Tokens
-from lmmagic.runtime.cursor import Cursor
-from lmmagic.runtime.hole_decoder import HoleDecoder
-from lmmagic.runtime.hole_writer import HoleWriter
-from lmmagic.runtime.scheduler import Task
-from lmmagic.runtime.scoring import score_tokens
-from lmmagic.runtime.search import descend, noted
 
 _PLACES_SCORED = 12
 SENTENCE_END = re.compile(
@@ -30,8 +30,8 @@ _PATCHED = "Given a full stop where the model found one likeliest."
 Place = tuple[Cursor, str, Tokens]
 
 
-def descend_tidily(hole: HoleDecoder, start: Cursor, random: np.random.Generator) -> Task[Cursor]:
-    if not hole.opened.tidy:
+def descend_tidily(hole: LocalWriter, start: Cursor, random: np.random.Generator) -> Task[Cursor]:
+    if not hole.blank.tidy:
         return (yield from descend(hole, start, random))
 
     def choose(cursor: Cursor, successors: Iterator[Cursor]) -> Cursor | None:
@@ -53,7 +53,7 @@ def descend_tidily(hole: HoleDecoder, start: Cursor, random: np.random.Generator
     return (yield from _at_sentence_end(hole, (yield from descend(hole, start, random, choose))))
 
 
-def flaws(hole: HoleDecoder, value: Cursor) -> int:
+def flaws(hole: LocalWriter, value: Cursor) -> int:
     """How many of the usual ways of passing a check with bad text this value shows."""
     if not is_prose(hole, value):
         strings = re.findall(r'[:\[,]\s*"([^"]+)"(?!:)', value.text)
@@ -64,7 +64,7 @@ def flaws(hole: HoleDecoder, value: Cursor) -> int:
     return is_ragged + is_tacked_on + _repeats(value.text)
 
 
-def _is_nearly_full(hole: HoleDecoder, cursor: Cursor) -> bool:
+def _is_nearly_full(hole: LocalWriter, cursor: Cursor) -> bool:
     """Whether less is left of a length bound than half of one of the sentences so far."""
     growth = 1 + 0.5 / len(_sentences(cursor.text))
     counts = (atom for atom in hole.constraint.required if isinstance(atom, Count))
@@ -76,7 +76,7 @@ def _is_forced_aside(cursor: Cursor) -> bool:
     return any(alternative.removed_by for alternative in wanted)
 
 
-def is_prose(hole: HoleWriter, value: Cursor) -> bool:
+def is_prose(hole: Writer, value: Cursor) -> bool:
     is_shaped = any(isinstance(a, Shape | Typed) for a in hole.constraint.required)
     return not is_shaped and len(value.text.split()) > 5
 
@@ -90,7 +90,7 @@ def _repeats(text: str) -> bool:
     return len(set(long)) < len(long) or bool(_LOOP.search(text))
 
 
-def _at_sentence_end(hole: HoleDecoder, value: Cursor) -> Task[Cursor]:
+def _at_sentence_end(hole: LocalWriter, value: Cursor) -> Task[Cursor]:
     """Prose that masks broke off or led astray ends at its last full sentence, or gets an end."""
     last = next((c for c in value.lineage() if c.step and c.step.text.strip()), value)
     is_forced = _is_forced_aside(last) or bool(last.step and last.step.forced)  # as by endswith
@@ -124,18 +124,18 @@ def _ends_word(cursor: Cursor, value: Cursor, is_broken_off: bool) -> bool:
     return after in " \n,;" if after else not is_broken_off
 
 
-def _ended(hole: HoleDecoder, cursor: Cursor) -> Cursor | None:
+def _ended(hole: LocalWriter, cursor: Cursor) -> Cursor | None:
     """A valid end here, with an open quotation closed if there is room."""
     quoted = hole.write(cursor, '"') if cursor.text.count('"') % 2 and not cursor.verdict else None
     ends = (c if c.verdict else hole.finish(c, "constraint") for c in (quoted, cursor) if c)
     return next((end for end in ends if end.verdict == "valid"), None)
 
 
-def likeliest(hole: HoleDecoder, places: list[Place]) -> Task[list[Place]]:
+def likeliest(hole: LocalWriter, places: list[Place]) -> Task[list[Place]]:
     """The best places, best first. First tokens cost nothing to score, so they pick a shortlist."""
     for length in (1, None):
         pairs = [(hole.context + point.tokens, tokens[:length]) for point, _, tokens in places]
-        scores = yield from score_tokens(hole.run, pairs)
+        scores = yield from score_tokens(hole.session, pairs)
         best = heapq.nlargest(
             _PLACES_SCORED, zip(scores, places, strict=True), key=lambda p: sum(p[0])
         )

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lmmagic.decoding.memo import Memo, digest
+from lmmagic.decoding.sampling import log_probability
+from lmmagic.decoding.scheduler import Task, next_of, together
+from lmmagic.decoding.session import Session
 from lmmagic.errors import OptionError
 from lmmagic.models.protocol import Request, Tokens
 from lmmagic.models.servers.server import CONCURRENCY, Server
-from lmmagic.runtime.recollections import Recollections, digest
-from lmmagic.runtime.run import Run
-from lmmagic.runtime.sampling import log_probability
-from lmmagic.runtime.scheduler import Task, next_of, together
 from lmmagic.trace import Segment, Text
 
 _ROWS_AT_ONCE = 512  # each row holds a number for every token of the vocabulary
@@ -45,16 +45,18 @@ class ScoringResult:
         return self.continuations[int(self.scores(agg).argmax())]
 
 
-def score_tokens(run: Run, pairs: Sequence[tuple[Tokens, Tokens]]) -> Task[list[list[float]]]:
+def score_tokens(
+    session: Session, pairs: Sequence[tuple[Tokens, Tokens]]
+) -> Task[list[list[float]]]:
     """For each context and continuation, the log-probability of each token of the latter."""
-    known, key = Recollections.of(run.model), digest(*map(hash, pairs))
+    known, key = Memo.of(session.model), digest(*map(hash, pairs))
     if (scores := known.get(key)) is None:
-        scores = yield from _computed(run, pairs)
+        scores = yield from _computed(session, pairs)
         known.keep(key, scores, 1 + sum(map(len, scores)) // 32)
     return list(scores)
 
 
-def _computed(run: Run, pairs: Sequence[tuple[Tokens, Tokens]]) -> Task[list[list[float]]]:
+def _computed(session: Session, pairs: Sequence[tuple[Tokens, Tokens]]) -> Task[list[list[float]]]:
     batches: list[list[tuple[int, Request, Tokens]]] = [[]]
     rows = 0
     for index, (context, tokens) in enumerate(pairs):
@@ -68,43 +70,45 @@ def _computed(run: Run, pairs: Sequence[tuple[Tokens, Tokens]]) -> Task[list[lis
             rows += len(part)
     scores: list[list[float]] = [[] for _ in pairs]
     for batch in filter(None, batches):
-        answers = yield from run.predict([request for _, request, _ in batch])
+        answers = yield from session.predict([request for _, request, _ in batch])
         for (index, _, part), logits in zip(batch, answers, strict=True):
             scores[index] += map(log_probability, logits, part)
     return scores
 
 
 def score_values(
-    run: Run, segments: Sequence[Segment], values: Sequence[Any]
+    session: Session, segments: Sequence[Segment], values: Sequence[Any]
 ) -> Task[ScoringResult]:
     """All values go through the model together, as branches of one prompt."""
     lead = ""
-    if segments and run.text(segments).endswith(" "):  # tokens begin with their space
+    if segments and session.text(segments).endswith(" "):  # tokens begin with their space
         *earlier, last = (segment for segment in segments if segment.text)
         segments, lead = (
             (*earlier, Text("template" if last.kind == "template" else "inserted", last.text[:-1])),
             " ",
         )
     texts = [lead + str(value) for value in values]
-    if isinstance(run.model, Server):
-        prompt = run.encode(segments)
-        tasks = (_served(run, run.model, segments, text) for text in texts)
+    if server := session.server:
+        prompt = session.encode(segments)
+        tasks = (_served(session, server, segments, text) for text in texts)
         scores = yield from together(tasks, CONCURRENCY)
     else:
-        continuations = [tuple(run.model.encoder.vocabulary.encode(text)) for text in texts]
-        prompt = run.encode(segments, max(map(len, continuations), default=0))
-        scores = yield from score_tokens(run, [(prompt, tokens) for tokens in continuations])
-    run.usage.decoder_calls += len(values)
-    run.usage.model_queries += len(values)
-    run.usage.billable_tokens += sum(len(prompt) + len(some) for some in scores)
+        continuations = [tuple(session.model.encoder.vocabulary.encode(text)) for text in texts]
+        prompt = session.encode(segments, max(map(len, continuations), default=0))
+        scores = yield from score_tokens(session, [(prompt, tokens) for tokens in continuations])
+    session.usage.decoder_calls += len(values)
+    session.usage.model_queries += len(values)
+    session.usage.billable_tokens += sum(len(prompt) + len(some) for some in scores)
     return ScoringResult(list(values), [np.array(some) for some in scores])
 
 
-def _served(run: Run, server: Server, segments: Sequence[Segment], text: str) -> Task[list[float]]:
+def _served(
+    session: Session, server: Server, segments: Sequence[Segment], text: str
+) -> Task[list[float]]:
     call, scores = server.start(server.scores(segments, text)), []
     try:
         while (reply := (yield from next_of(call))) is not None:
-            run.usage.requests += 1
+            session.usage.requests += 1
             scores += reply
     finally:
         call.cancel()

@@ -17,22 +17,22 @@ import numpy as np
 
 from lmmagic.constraints.conditions import Condition, Predicate
 from lmmagic.constraints.grammars import ItemCount
-from lmmagic.runtime.cursor import END, Cursor
-from lmmagic.runtime.hole_decoder import HoleDecoder
-from lmmagic.runtime.recollections import Recollections, digest
-from lmmagic.runtime.scheduler import Task
+from lmmagic.decoding.cursor import END, Cursor
+from lmmagic.decoding.local import LocalWriter
+from lmmagic.decoding.memo import Memo, digest
+from lmmagic.decoding.scheduler import Task
 from lmmagic.trace import Ending, Step
 
 _Choice = tuple[int | None, Step | None, float, Ending]  # with the score and the ending after it
-Find = Callable[[HoleDecoder, np.random.Generator], Task[Cursor]]
+Find = Callable[[LocalWriter, np.random.Generator], Task[Cursor]]
 
-_keys: WeakKeyDictionary[HoleDecoder, bytes | None] = WeakKeyDictionary()
+_keys: WeakKeyDictionary[LocalWriter, bytes | None] = WeakKeyDictionary()
 
 
-def replayed_or_found(hole: HoleDecoder, random: np.random.Generator, find: Find) -> Task[Cursor]:
+def replayed_or_found(hole: LocalWriter, random: np.random.Generator, find: Find) -> Task[Cursor]:
     if (key := _key(hole, random)) is None:
         return (yield from find(hole, random))
-    known = Recollections.of(hole.run.model)
+    known = Memo.of(hole.session.model)
     if kept := known.get(key):
         path, text, notes, state = kept
         cursors = [hole.start]
@@ -45,17 +45,17 @@ def replayed_or_found(hole: HoleDecoder, random: np.random.Generator, find: Find
             return replace(value, notes=notes)
     value = yield from find(hole, random)
     # A type's validators are the user's code, and a search may have been steered by them.
-    if not hole.constraint.types or value.notes == hole.opened.notes:
+    if not hole.constraint.types or value.notes == hole.blank.notes:
         path = [_choice(cursor) for cursor in value.lineage()][-2::-1]
         known.keep(key, (path, value.text, value.notes, random.bit_generator.state), len(path) + 1)
     return value
 
 
 def best_successors(
-    hole: HoleDecoder, cursor: Cursor, random: np.random.Generator, width: int
+    hole: LocalWriter, cursor: Cursor, random: np.random.Generator, width: int
 ) -> Task[list[Cursor]]:
     """A search keeps many paths, so each of its steps is remembered alone."""
-    known, key = Recollections.of(hole.run.model), _key(hole, random, cursor.tokens, width)
+    known, key = Memo.of(hole.session.model), _key(hole, random, cursor.tokens, width)
     if key and (kept := known.get(key)):
         choices, state = kept
         cursors = list(filter(None, (_following(hole, cursor, choice) for choice in choices)))
@@ -73,7 +73,7 @@ def _choice(cursor: Cursor) -> _Choice:
     return cursor.choice, cursor.step, cursor.logprob, cursor.ended
 
 
-def _following(hole: HoleDecoder, cursor: Cursor, choice: _Choice) -> Cursor | None:
+def _following(hole: LocalWriter, cursor: Cursor, choice: _Choice) -> Cursor | None:
     """A value is checked anew. None if the step's run ended before it was scored."""
     token, step, logprob, ended = choice
     if cursor.verdict or token is None or (step and step.probability is None):
@@ -84,28 +84,28 @@ def _following(hole: HoleDecoder, cursor: Cursor, choice: _Choice) -> Cursor | N
     return following and replace(following, logprob=logprob, ended=ended)
 
 
-def _restore(hole: HoleDecoder, random: np.random.Generator, state: Any) -> None:
-    if hole.run.decoding.samples:
+def _restore(hole: LocalWriter, random: np.random.Generator, state: Any) -> None:
+    if hole.session.decoding.samples:
         random.bit_generator.state = state
 
 
-def _key(hole: HoleDecoder, random: np.random.Generator, *more: object) -> bytes | None:
+def _key(hole: LocalWriter, random: np.random.Generator, *more: object) -> bytes | None:
     if hole not in _keys:
         _keys[hole] = _digest_of(hole)
-    state = hole.run.decoding.samples and random.bit_generator.state
+    state = hole.session.decoding.samples and random.bit_generator.state
     return _keys[hole] and digest(_keys[hole], state, more)
 
 
-def _digest_of(hole: HoleDecoder) -> bytes | None:
+def _digest_of(hole: LocalWriter) -> bytes | None:
     """None where the value depends on the user's Python, or on chance."""
-    opened, how = hole.opened, hole.run.decoding
+    blank, how = hole.blank, hole.session.decoding
     predicates = (a for a in hole.constraint.atoms if isinstance(a, Predicate))
-    if opened.tests or any(not isinstance(atom, ItemCount) for atom in predicates):
+    if blank.tests or any(not isinstance(atom, ItemCount) for atom in predicates):
         return None
     if how.samples and how.seed is None:
         return None
     clauses = [(clause.source, _spelt(clause.condition)) for clause in hole.constraint.clauses]
-    repair = opened.avoid, opened.tidy, opened.notes, opened.fallback is None
+    repair = blank.avoid, blank.tidy, blank.notes, blank.fallback is None
     return digest(hash(hole.prompt), clauses, repair, how, hole.budget)
 
 

@@ -17,16 +17,22 @@ from lmmagic.constraints.conditions import Condition, Not
 from lmmagic.constraints.constraint import Clause
 from lmmagic.constraints.hole_types import Typed
 from lmmagic.constraints.vocabulary import END_BYTE, byte_vocabulary
+from lmmagic.decoding.blank import Blank
+from lmmagic.decoding.cursor import Cursor
+from lmmagic.decoding.recovery.backtracking import closed_early, fails_predicates_only, noted
+from lmmagic.decoding.recovery.required_phrases import (
+    JSON_VALUE_START,
+    spellings_of,
+    under,
+    without,
+)
+from lmmagic.decoding.recovery.sentence_endings import SENTENCE_END
+from lmmagic.decoding.scheduler import Task
+from lmmagic.decoding.served.writer import WORDS, ServedWriter
+from lmmagic.decoding.session import Session
+from lmmagic.decoding.writer import Watch
 from lmmagic.models.servers.completing import CompletingServer
 from lmmagic.models.servers.server import Sampling
-from lmmagic.runtime.branch import Branch
-from lmmagic.runtime.cursor import Cursor
-from lmmagic.runtime.opening import OpenHole
-from lmmagic.runtime.prose import SENTENCE_END
-from lmmagic.runtime.scheduler import Task
-from lmmagic.runtime.search import closed_early, fails_predicates_only, noted
-from lmmagic.runtime.served.hole import WORDS, ServedHole
-from lmmagic.runtime.steering import JSON_VALUE_START, spellings_of, under, without
 from lmmagic.trace import Text
 
 _STRAYS = 24  # at one point of the text
@@ -37,11 +43,13 @@ _OPENING = re.compile(r"\W*\w+")
 _LANDINGS = ((8, 40), (64, 40), (256, 40), (32, 0), (None, 0))  # tokens to go back, and patience
 
 
-class ContinuedHole(ServedHole):
+class CompletingWriter(ServedWriter):
     tries = 32
 
-    def __init__(self, branch: Branch, opened: OpenHole, server: CompletingServer) -> None:
-        super().__init__(branch, opened, server)
+    def __init__(
+        self, session: Session, blank: Blank, watch: Watch | None, server: CompletingServer
+    ) -> None:
+        super().__init__(session, blank, watch, server)
         self._server = server
         self._openings: list[str] = []  # with which the value should not begin
 
@@ -54,7 +62,7 @@ class ContinuedHole(ServedHole):
             if start.matcher.is_empty():
                 return rejected[-1]
             if len(texts) == len(rejected) <= _RUNNERS_UP:  # the next best, with no need of chance
-                sampling = replace(sampling, temperature=self.run.decoding.temperature)
+                sampling = replace(sampling, temperature=self.session.decoding.temperature)
         # Chance alone seldom moves a small model off its short answer, but a ban on its start does.
         short = (c.text for c in rejected if len(c.text) <= _SHORT and not is_shaped)
         self._openings = [found[0] for text in short if (found := _OPENING.match(text))]
@@ -89,7 +97,7 @@ class ContinuedHole(ServedHole):
         spellings = [one for one in spellings_of(self, phrase) if condition.check(one, 0)]
         points = (c for c in free.lineage() if not c.verdict and len(c.text) >= len(start.text))
         for point in sorted(points, key=merit, reverse=True):
-            before = (self.branch.last_character() + point.text)[-1:]
+            before = (self.last_character + point.text)[-1:]
             is_opening = not before.strip() or JSON_VALUE_START.search(point.text)
             if point.text and not is_opening and free.text[len(point.text) :][:1].isalnum():
                 continue
@@ -147,7 +155,7 @@ class ContinuedHole(ServedHole):
         self, start: Cursor, strays: list[str], sampling: Sampling, patience: int | None
     ) -> Task[tuple[Cursor, str | None]]:
         """How far one answer could be followed, and the text with which it strayed, if it did."""
-        encoder, segments = self._server.encoder, self.opened.segments
+        encoder, segments = self._server.encoder, self.blank.segments
         prompt = encoder.sent((*segments, Text("inserted", start.text))) or "\n"  # none takes ""
         # Tokens begin with their space, so the prompt gives up its last one.
         lead = " " if prompt.endswith(" ") and len(prompt) > 1 else ""

@@ -8,18 +8,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from lmmagic.models.servers.chatting import ChatServer
-from lmmagic.models.servers.completing import CompletingServer
-from lmmagic.models.servers.server import Sampling, Server
-from lmmagic.runtime.branch import Branch
-from lmmagic.runtime.cursor import Cursor
-from lmmagic.runtime.opening import OpenHole
-from lmmagic.runtime.prose import ENDED, SENTENCE_END, is_prose
-from lmmagic.runtime.scheduler import Task
-from lmmagic.runtime.search import MAX_EXTRA_TOKENS, MAX_TESTED, best_tested, failure, noted
-from lmmagic.runtime.served.chatted import ChattedHole
-from lmmagic.runtime.served.continued import ContinuedHole
-from lmmagic.runtime.served.hole import ServedHole
+from lmmagic.decoding.cursor import Cursor
+from lmmagic.decoding.recovery.backtracking import (
+    MAX_EXTRA_TOKENS,
+    MAX_TESTED,
+    best_tested,
+    failure,
+    noted,
+)
+from lmmagic.decoding.recovery.sentence_endings import ENDED, SENTENCE_END, is_prose
+from lmmagic.decoding.scheduler import Task
+from lmmagic.decoding.served.writer import ServedWriter
+from lmmagic.models.servers.server import Sampling
 
 _CHEAP_TOKENS = 128  # once failed candidates have cost this many, the best of them will do
 _TRIES_BEFORE_FALLBACK = 3
@@ -28,27 +28,20 @@ _CLAUSE = re.compile(r"[,;:]\s| (and|but|because|that|which|while|with)\b")
 _TEMPERATURES = (0.6, 0.8, 1.0)  # of the retries, the last for all that follow
 
 
-def open_hole(branch: Branch, opened: OpenHole, server: Server) -> ServedHole:
-    if isinstance(server, CompletingServer):
-        return ContinuedHole(branch, opened, server)
-    assert isinstance(server, ChatServer)
-    return ChattedHole(branch, opened, server)
-
-
-def find_value(hole: ServedHole, random: np.random.Generator) -> Task[Cursor]:
+def find_value(hole: ServedWriter, random: np.random.Generator) -> Task[Cursor]:
     """A valid value that has not failed before, and that passes as many tests as any tried."""
-    opened, seen = hole.opened, {text.strip() for text in hole.opened.avoid}
+    blank, seen = hole.blank, {text.strip() for text in hole.blank.avoid}
     rejected: list[Cursor] = []
     tested: list[tuple[int, Cursor]] = []
     for sampling in _samplings(hole, random):
         whole = value = yield from hole.attempt(sampling, rejected)
         if value.verdict != "valid" and hole.may_shorten(value):
             value = _beginning(hole, value, False) or value
-        if value.verdict == "valid" and opened.tidy:
+        if value.verdict == "valid" and blank.tidy:
             value = _tidied(hole, value)
         if value.verdict == "valid" and value.text.strip() not in seen:
             seen.add(value.text.strip())
-            tested.append((sum(not test(value.text) for test in opened.tests), value))
+            tested.append((sum(not test(value.text) for test in blank.tests), value))
             if not tested[-1][0] or len(tested) == MAX_TESTED:
                 break
         rejected.append(value if value.verdict == "valid" else whole)
@@ -64,19 +57,19 @@ def find_value(hole: ServedHole, random: np.random.Generator) -> Task[Cursor]:
     return best_tested(tested) if tested else _last_resort(hole, rejected)
 
 
-def _samplings(hole: ServedHole, random: np.random.Generator) -> Iterator[Sampling]:
-    how = hole.run.decoding
+def _samplings(hole: ServedWriter, random: np.random.Generator) -> Iterator[Sampling]:
+    how = hole.session.decoding
     if not how.samples and how.seed is None:
         random = np.random.default_rng(0)  # argmax repeats itself, retries included
     temperature = how.temperature if how.samples else 0.0
     penalties = how.repetition_penalty, how.frequency_penalty, how.presence_penalty
-    for number in range(_TRIES_BEFORE_FALLBACK if hole.opened.fallback else hole.tries):
+    for number in range(_TRIES_BEFORE_FALLBACK if hole.blank.fallback else hole.tries):
         seed = int(random.integers(2**30))
         yield Sampling(hole.budget, temperature, seed, how.top_p, how.top_k, *penalties)
         temperature = max(temperature, _TEMPERATURES[min(number, len(_TEMPERATURES) - 1)])
 
 
-def _beginning(hole: ServedHole, value: Cursor, is_sentence: bool) -> Cursor | None:
+def _beginning(hole: ServedWriter, value: Cursor, is_sentence: bool) -> Cursor | None:
     """The longest valid beginning that ends with a word, or with a sentence."""
     for cursor in value.lineage():
         after = value.text[len(cursor.text) :][:1]
@@ -89,14 +82,14 @@ def _beginning(hole: ServedHole, value: Cursor, is_sentence: bool) -> Cursor | N
     return None
 
 
-def _tidied(hole: ServedHole, value: Cursor) -> Cursor:
+def _tidied(hole: ServedWriter, value: Cursor) -> Cursor:
     is_broken_off = value.ended in ("constraint", "cut") and not SENTENCE_END.search(value.text)
     if not (is_broken_off and is_prose(hole, value)):
         return value
     return _beginning(hole, value, True) or _at_clause_end(hole, value) or value
 
 
-def _at_clause_end(hole: ServedHole, value: Cursor) -> Cursor | None:
+def _at_clause_end(hole: ServedWriter, value: Cursor) -> Cursor | None:
     """With no scores to choose by, a full stop goes where the last clause would have begun."""
     for cursor in value.lineage():
         is_long = not cursor.verdict and len(cursor.text) > len(value.text) // 3
@@ -111,9 +104,9 @@ def _at_clause_end(hole: ServedHole, value: Cursor) -> Cursor | None:
     return None
 
 
-def _last_resort(hole: ServedHole, rejected: list[Cursor]) -> Cursor:
+def _last_resort(hole: ServedWriter, rejected: list[Cursor]) -> Cursor:
     for value in rejected:
         if valid := value if value.verdict == "valid" else _beginning(hole, value, True):
             return valid
-    source = hole.run.model.details
+    source = hole.session.model.details
     raise failure(hole, rejected[0], f"got no valid value from {source} in {len(rejected)} tries")

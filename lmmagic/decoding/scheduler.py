@@ -11,9 +11,9 @@ import itertools
 from collections.abc import Generator, Iterable, Sequence
 from typing import Any, TypeVar
 
+from lmmagic.awaiting import raise_if_cancelled
 from lmmagic.models.protocol import Model, Prediction, Request
 from lmmagic.models.servers import calls
-from lmmagic.runtime.awaiting import raise_if_cancelled
 
 T = TypeVar("T")
 Needs = Sequence[tuple[Model, Request] | calls.Call[Any]]

@@ -1,0 +1,1 @@
+"""What is tried where masks alone give no valid value, or one that reads badly."""
