@@ -50,8 +50,8 @@ def ranking(scores: Logits, how: Decoding, random: np.random.Generator) -> Logit
     """
     if not how.samples:
         return scores.copy()
-    waits = random.standard_exponential(len(scores), dtype=np.float32)
-    keys: Logits = scores - np.log(np.maximum(waits, np.float32(1e-30)))
+    # Drawn in float64: one float32 draw in ten million is zero, and that token would always win.
+    keys: Logits = scores - np.log(random.standard_exponential(len(scores)).astype(np.float32))
     if how.top_k or how.top_p < 1:
         # Ranked last, not removed: a constraint may yet refuse all the others.
         keys[scores < _threshold(scores, how)] -= 1e4
