@@ -18,6 +18,7 @@ from lmmagic.errors import (
     SuggestionWarning,
     UnknownNameError,
 )
+from lmmagic.frameworks import LOADERS, Framework
 from lmmagic.interrupts import whole_imports
 from lmmagic.trace import Result, load
 
@@ -77,6 +78,15 @@ _MODULES = {
     "rag": "rag",
     "widgets": "views.widgets",
 }
+
+
+def _dspy() -> Framework:
+    from lmmagic.dspy import optimizer, recording
+
+    return Framework(recording.recording, optimizer.ModuleProgram)
+
+
+LOADERS["dspy"] = _dspy
 
 
 def __getattr__(name: str) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import importlib
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from functools import partial
 from numbers import Real
 from typing import Any, Protocol
 
+from lmmagic import frameworks
 from lmmagic.api.batches import run_rows
 from lmmagic.api.execution import Execution
 from lmmagic.api.queries import Query
@@ -59,10 +59,10 @@ class Runnable(Protocol):
 def runnable(program: Any) -> Runnable:
     if isinstance(program, Query):
         return _QueryProgram(program)
-    if isinstance(program, type) or not hasattr(program, "named_predictors"):
+    dspy = frameworks.if_imported("dspy")
+    if not dspy or isinstance(program, type) or not hasattr(program, "named_predictors"):
         raise OptionError(f"The program is a query or a DSPy module, not {program!r:.80}.")
-    # Looked up by name, so that this layer stays below DSPy.
-    module: Runnable = importlib.import_module("lmmagic.dspy.optimizer").ModuleProgram(program)
+    module: Runnable = dspy.runnable(program)
     return module
 
 

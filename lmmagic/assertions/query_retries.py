@@ -17,7 +17,7 @@ from lmmagic.assertions.expressions import Variables, Watched
 from lmmagic.assertions.feedback import with_feedback
 from lmmagic.assertions.handlers import Policy
 from lmmagic.assertions.repair import Repair, Target
-from lmmagic.assertions.retrier import Retrier, SharedWork, with_calls
+from lmmagic.assertions.retrier import Retrier, Shared, with_calls
 from lmmagic.errors import AssertionFailed
 from lmmagic.language.program import Check, Checks, Native
 from lmmagic.runtime.branch import Branch, Checkpoint
@@ -37,7 +37,7 @@ class QueryRetries:
     demos: Sequence[Demo] = ()
     repair: Repair | None = None
     instructions: str = ""
-    shared: SharedWork = field(default_factory=SharedWork)
+    shared: Shared = field(default_factory=Shared)
     _idle: Counter[Native] = field(default_factory=Counter)
 
     @property

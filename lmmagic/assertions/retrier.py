@@ -9,7 +9,6 @@ from __future__ import annotations
 import ast
 import asyncio
 import contextlib
-import importlib
 import sys
 import threading
 import traceback
@@ -20,6 +19,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any, Literal, TypeVar
 
+from lmmagic import frameworks
 from lmmagic.assertions import engine, feedback
 from lmmagic.assertions.call_sites import CallSite
 from lmmagic.assertions.calls import CallResult, PendingCall, RecordedCall
@@ -40,11 +40,12 @@ from lmmagic.trace import Attempt, Result, Segment, Usage, Verdict
 
 T = TypeVar("T")
 Role = Literal["main", "judge", "screen"]
+# A context variable, since `Assert` and predictors are called by the user's code, which passes none.
 active: ContextVar[Retrier | None] = ContextVar("lmmagic_retrier", default=None)
 
 
 @dataclass
-class SharedWork:
+class Shared:
     """What one run has in common with the judges that it calls."""
 
     usage: Usage = field(default_factory=Usage)
@@ -65,10 +66,8 @@ class Retrier:
     can_retry = True
     flow: Hashable = None  # the thread and the asyncio task that it watches
 
-    def __init__(
-        self, policy: Policy, shared: SharedWork | None = None, role: Role = "main"
-    ) -> None:
-        self.policy, self.shared, self._role = policy, shared or SharedWork(), role
+    def __init__(self, policy: Policy, shared: Shared | None = None, role: Role = "main") -> None:
+        self.policy, self.shared, self._role = policy, shared or Shared(), role
         self.record, self.history = Record(), History()
         self._pending: list[Judgement] = []
 
@@ -139,7 +138,9 @@ class Retrier:
     def watching(self) -> Iterator[None]:
         outer, self.flow = active.set(self), current_flow()
         try:
-            with _dspy_hook(is_traced=self._role == "main"), self.under(self.policy):
+            dspy = frameworks.if_imported("dspy")
+            recording = dspy.recording(self._role == "main") if dspy else contextlib.nullcontext()
+            with recording, self.under(self.policy):
                 yield
         finally:
             active.reset(outer)
@@ -284,15 +285,6 @@ def current_flow() -> Hashable:
     with contextlib.suppress(RuntimeError):
         task = asyncio.current_task()
     return threading.get_ident(), task
-
-
-def _dspy_hook(is_traced: bool) -> contextlib.AbstractContextManager[Any]:
-    """Looked up by name, so that this layer stays below DSPy and never causes it to load."""
-    if "dspy" not in sys.modules:
-        return contextlib.nullcontext()
-    module = importlib.import_module("lmmagic.dspy.recording")
-    hook: contextlib.AbstractContextManager[Any] = module.recording(is_traced)
-    return hook
 
 
 def with_calls(attempt: Attempt, calls: Sequence[RecordedCall]) -> Attempt:

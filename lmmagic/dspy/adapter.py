@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +18,7 @@ from lmmagic.errors import ConstraintError
 
 Completions = list[dict[str, Any]]
 _NOTHING = "N/A"
+EXCHANGE = "lmmagic_exchange"  # its key among the options of a call
 
 
 @dataclass
@@ -27,9 +27,6 @@ class Exchange:
 
     repair: Repair | None = None
     execution: Execution | None = None
-
-
-exchange: ContextVar[Exchange | None] = ContextVar("lmmagic_exchange", default=None)
 
 
 class Adapter(dspy.XMLAdapter):
@@ -41,20 +38,19 @@ class Adapter(dspy.XMLAdapter):
     def __call__(
         self, lm: Any, lm_kwargs: dict[str, Any], signature: Any, demos: list[Any], inputs: Values
     ) -> Completions:
-        current = exchange.get() or Exchange()
-        mistakes = current.repair.mistakes if current.repair else ()
+        lm_kwargs = dict(lm_kwargs)
+        exchange = lm_kwargs.pop(EXCHANGE, None)
+        repair = exchange and exchange.repair
+        mistakes = repair.mistakes if repair else ()
         if not isinstance(lm, LM):
             told = with_feedback_fields(signature, demos, inputs, mistakes)
-            return _checked(super().__call__(lm, lm_kwargs, *told), signature, inputs)
+            return _checked(super().__call__(lm, lm_kwargs, *told), signature, inputs, exchange)
         template, options = Template(signature), {**lm.kwargs, **lm_kwargs}
         messages = template.messages(demos, inputs, mistakes)
-        repair = current.repair and replace(current.repair, is_shown=True)
-        outer = exchange.set(None)  # a judge of candidates has no part in this one
-        try:
-            filled = lm.fill(*template.query(messages, inputs, options), messages, options, repair)
-        finally:
-            exchange.reset(outer)
-        current.execution = filled
+        repair = repair and replace(repair, is_shown=True)
+        filled = lm.fill(*template.query(messages, inputs, options), messages, options, repair)
+        if exchange:
+            exchange.execution = filled
         return [template.outputs(result.variables) for result in filled.results]
 
     async def acall(
@@ -62,14 +58,16 @@ class Adapter(dspy.XMLAdapter):
     ) -> Completions:
         if isinstance(lm, LM):
             return await asyncio.to_thread(self, lm, lm_kwargs, signature, demos, inputs)
-        repair = (exchange.get() or Exchange()).repair
-        told = with_feedback_fields(signature, demos, inputs, repair.mistakes if repair else ())
-        return _checked(await super().acall(lm, lm_kwargs, *told), signature, inputs)
+        lm_kwargs = dict(lm_kwargs)
+        exchange = lm_kwargs.pop(EXCHANGE, None)
+        mistakes = exchange.repair.mistakes if exchange and exchange.repair else ()
+        told = with_feedback_fields(signature, demos, inputs, mistakes)
+        return _checked(await super().acall(lm, lm_kwargs, *told), signature, inputs, exchange)
 
 
-def _checked(completions: Completions, signature: Any, inputs: Values) -> Completions:
+def _checked(completions: Completions, signature: Any, inputs: Values, retried: Any) -> Completions:
     """Under a retrier, a broken `Where` is left for it to retry."""
-    for outputs in completions if exchange.get() is None else ():
+    for outputs in () if retried else completions:
         for condition in broken_clauses(signature, {**inputs, **outputs}):
             raise ConstraintError(
                 f"The LM gave {outputs!r:.200}, which breaks {condition}. Only the in-kernel "

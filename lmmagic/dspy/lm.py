@@ -5,8 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import zlib
-from collections.abc import Callable, Mapping
-from contextvars import ContextVar
+from collections.abc import Mapping
 from typing import Any
 
 import dspy
@@ -27,9 +26,6 @@ _REPLY = """
     STOPS_BEFORE(REPLY, stop) for stop in stops
 )
 """
-
-# DSPy hands an engine nothing but JSON, so the adapter leaves its template here.
-_planned: ContextVar[Callable[[], lm15.Response] | None] = ContextVar("planned", default=None)
 
 
 class LM(dspy.BaseLM):
@@ -66,15 +62,14 @@ class LM(dspy.BaseLM):
         execution.options |= _decoding(options) | {"n": options.get("n") or 1}
         turns = [getattr(lm15.Message, m["role"])(m["content"] or " ") for m in messages[1:]]
         request = lm15.Request(self.model, tuple(turns), system=messages[0]["content"] or None)
-        outer = _planned.set(lambda: self.engine.respond(request, execution))
+        twin = self.copy(engine=_Engine(self.engine.model, execution))
+        twin.history = self.history
         try:
-            self(request, cache=False)
+            twin(request, cache=False)
         except dspy.LMError as error:
             if isinstance(error.__cause__, LMMagicError):
                 raise error.__cause__ from None
             raise
-        finally:
-            _planned.reset(outer)
         return execution
 
 
@@ -86,19 +81,20 @@ def _decoding(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class _Engine:
+    """DSPy's requests are plain JSON, so a query that answers one comes as `planned`."""
+
     supports_response_schema = True
     supported_params = frozenset({"response_format", "max_tokens", "stop", *_SAMPLING})
 
-    def __init__(self, model: Any) -> None:
-        self.model = model
+    def __init__(self, model: Any, planned: Execution | None = None) -> None:
+        self.model, self._planned = model, planned
 
     def __deepcopy__(self, memo: dict[int, Any]) -> _Engine:
         return self  # optimizers copy programs, and must not copy the weights
 
     def complete(self, request: lm15.Request) -> lm15.Response:
-        if planned := _planned.get():
-            _planned.set(None)  # a judge that it calls makes calls of its own
-            return planned()
+        if self._planned:
+            return self.respond(request, self._planned)
         config, wanted = request.config, request.config.response_format or {}
         system = [{"role": "system", "content": _text(request.system)}] if request.system else []
         inputs = {

@@ -14,7 +14,7 @@ from lmmagic.assertions.calls import CallResult
 from lmmagic.assertions.engine import Retry
 from lmmagic.assertions.retrier import active
 from lmmagic.constraints.subject import Finished
-from lmmagic.dspy.adapter import Adapter, Completions, Exchange, exchange, with_feedback_fields
+from lmmagic.dspy.adapter import EXCHANGE, Adapter, Completions, Exchange, with_feedback_fields
 from lmmagic.dspy.lm import LM
 from lmmagic.dspy.template import Template, Values
 from lmmagic.dspy.where import broken_clauses
@@ -39,7 +39,7 @@ def recording(is_traced: bool) -> Iterator[None]:
 
 @dataclass
 class _Turn:
-    arguments: tuple[Any, list[Any], Values]  # the signature, demos and inputs to pass on
+    arguments: tuple[Values, Any, list[Any], Values]  # the options, signature, demos and inputs
     completions: Completions | None = None
 
 
@@ -56,7 +56,7 @@ class Recorder:
         self, lm: Any, lm_kwargs: dict[str, Any], signature: Any, demos: list[Any], inputs: Values
     ) -> Completions | None:
         with self._recorded(lm, lm_kwargs, signature, demos, inputs) as turn:
-            turn.completions = turn.completions or self._inner(lm, lm_kwargs, *turn.arguments)
+            turn.completions = turn.completions or self._inner(lm, *turn.arguments)
         return turn.completions
 
     async def acall(
@@ -64,29 +64,27 @@ class Recorder:
     ) -> Completions | None:
         with self._recorded(lm, lm_kwargs, signature, demos, inputs) as turn:
             if not turn.completions:
-                turn.completions = await self._inner.acall(lm, lm_kwargs, *turn.arguments)
+                turn.completions = await self._inner.acall(lm, *turn.arguments)
         return turn.completions
 
     @contextlib.contextmanager
     def _recorded(
         self, lm: Any, lm_kwargs: Values, signature: Any, demos: list[Any], inputs: Values
     ) -> Iterator[_Turn]:
-        turn, retrier = _Turn((signature, demos, inputs)), active.get()
+        turn, retrier = _Turn((lm_kwargs, signature, demos, inputs)), active.get()
         if retrier is None:  # a worker thread, which inherits DSPy's context and not ours
             yield turn
             return
         asked = {"inputs": inputs, "demos": demos, "options": {**lm.kwargs, **lm_kwargs}}
         request = retrier.request((signature.signature, signature.instructions, lm.model), asked)
         answer, current = request.known, Exchange(request.repair)
-        if not isinstance(self._inner, Adapter):
+        if isinstance(self._inner, Adapter):
+            turn.arguments = {**lm_kwargs, EXCHANGE: current}, signature, demos, inputs
+        else:
             mistakes = request.repair.mistakes if request.repair else ()
-            turn.arguments = with_feedback_fields(signature, demos, inputs, mistakes)
+            turn.arguments = lm_kwargs, *with_feedback_fields(signature, demos, inputs, mistakes)
         turn.completions = answer.value if answer else None
-        outer = exchange.set(current)
-        try:
-            yield turn
-        finally:
-            exchange.reset(outer)
+        yield turn
         answer = answer or _answer(turn.completions or [{}], signature, inputs, current)
         turn.completions = copy.deepcopy(answer.value)  # the module may change what it is given
         outputs = {name: turn.completions[0].get(name) for name in signature.output_fields}
