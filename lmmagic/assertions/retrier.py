@@ -40,7 +40,7 @@ from lmmagic.trace import Attempt, Result, Segment, Usage, Verdict
 
 T = TypeVar("T")
 Role = Literal["main", "judge", "screen"]
-# A context variable, since `Assert` and predictors are called by the user's code, which passes none.
+# A context variable, since it is the user's code that calls `Assert` and the predictors.
 active: ContextVar[Retrier | None] = ContextVar("lmmagic_retrier", default=None)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import dspy
@@ -48,7 +49,11 @@ class Adapter(dspy.XMLAdapter):
         template, options = Template(signature), {**lm.kwargs, **lm_kwargs}
         messages = template.messages(demos, inputs, mistakes)
         repair = repair and replace(repair, is_shown=True)
-        filled = lm.fill(*template.query(messages, inputs, options), messages, options, repair)
+        query, given = template.query(messages, inputs, options)
+        filled = query.start((), given)
+        filled.repair = repair
+        is_direct = not repair and (options.get("n") or 1) == 1
+        lm.fill(filled, messages, options, template.plain_texts() if is_direct else ())
         if exchange:
             exchange.execution = filled
         return [template.outputs(result.variables) for result in filled.results]
@@ -57,12 +62,22 @@ class Adapter(dspy.XMLAdapter):
         self, lm: Any, lm_kwargs: dict[str, Any], signature: Any, demos: list[Any], inputs: Values
     ) -> Completions:
         if isinstance(lm, LM):
-            return await asyncio.to_thread(self, lm, lm_kwargs, signature, demos, inputs)
+            call = partial(self, lm, lm_kwargs, signature, demos, inputs)
+            # Only a thread of DSPy's own can send to its stream.
+            streams = dspy.settings.send_stream
+            made: Completions = await (
+                dspy.asyncify(call)() if streams else asyncio.to_thread(call)
+            )
+            return made
         lm_kwargs = dict(lm_kwargs)
         exchange = lm_kwargs.pop(EXCHANGE, None)
         mistakes = exchange.repair.mistakes if exchange and exchange.repair else ()
         told = with_feedback_fields(signature, demos, inputs, mistakes)
         return _checked(await super().acall(lm, lm_kwargs, *told), signature, inputs, exchange)
+
+
+# DSPy's stream listeners know an adapter's format by the name of its class.
+Adapter.__name__ = dspy.XMLAdapter.__name__
 
 
 def _checked(completions: Completions, signature: Any, inputs: Values, retried: Any) -> Completions:

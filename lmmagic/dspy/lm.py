@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from typing import Any
 
 import dspy
@@ -14,8 +14,8 @@ from dspy import lm15
 from lmmagic.api.execution import Execution
 from lmmagic.api.queries import Query
 from lmmagic.assertions import retrier
-from lmmagic.assertions.repair import Repair
 from lmmagic.dspy.pooling import pooled
+from lmmagic.dspy.streaming import OutputStream
 from lmmagic.errors import LMMagicError, ModelError
 from lmmagic.models import registry
 from lmmagic.runtime.nested import generated
@@ -50,27 +50,28 @@ class LM(dspy.BaseLM):
 
     def fill(
         self,
-        query: Query,
-        inputs: Mapping[str, Any],
+        execution: Execution,
         messages: list[dict[str, str]],
         options: Mapping[str, Any],
-        repair: Repair | None,
-    ) -> Execution:
+        live: Collection[str],
+    ) -> None:
         """Run a query as one call of this LM, so that DSPy's history and usage count it."""
-        execution = query.start((), inputs)
-        execution.repair = repair
         execution.options |= _decoding(options) | {"n": options.get("n") or 1}
         turns = [getattr(lm15.Message, m["role"])(m["content"] or " ") for m in messages[1:]]
         request = lm15.Request(self.model, tuple(turns), system=messages[0]["content"] or None)
         twin = self.copy(engine=_Engine(self.engine.model, execution))
         twin.history = self.history
+        stream = OutputStream(self.model, live) if dspy.settings.send_stream else None
+        execution.observers += [stream.observe] if stream else []
         try:
-            twin(request, cache=False)
+            with dspy.context(send_stream=None):
+                twin(request, cache=False)
         except dspy.LMError as error:
             if isinstance(error.__cause__, LMMagicError):
                 raise error.__cause__ from None
             raise
-        return execution
+        if stream:
+            stream.finish(execution.results[0].holes)
 
 
 def _decoding(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -107,6 +108,10 @@ class _Engine:
         options = _decoding({key: getattr(config, key, None) for key in _SAMPLING})
         return self.respond(request, Query.of(_REPLY, **options).start((), inputs))
 
+    def stream(self, request: lm15.Request) -> Any:
+        """One chunk, since DSPy builds its response from them and decoding may take text back."""
+        return lm15.response_to_events(self.complete(request))
+
     def respond(self, request: lm15.Request, execution: Execution) -> lm15.Response:
         with pooled(registry.model(self.model)) as model:
             execution.options["model"] = model
@@ -138,6 +143,10 @@ class _AsyncEngine:
 
     async def complete(self, request: lm15.Request) -> lm15.Response:
         return await asyncio.to_thread(self._engine.complete, request)
+
+    async def stream(self, request: lm15.Request) -> AsyncIterator[Any]:
+        for event in lm15.response_to_events(await self.complete(request)):
+            yield event
 
 
 def _text(parts: Any) -> str:

@@ -119,6 +119,11 @@ class Template:
         query = Query.of("\n".join(lines))
         return query, {name: given[name] for name in query.program.inputs if name in given}
 
+    def plain_texts(self) -> list[str]:
+        """The outputs with no condition that could make the decoder go back."""
+        fields = self.signature.output_fields.items()
+        return [name for name, field in fields if _is_text(field.annotation) and not field.metadata]
+
     def outputs(self, variables: Values) -> dict[str, Any]:
         fields = self.signature.output_fields.items()
         return {name: _parsed(field.annotation, variables[name]) for name, field in fields}
