@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from lmmagic.api.exploration import explore
     from lmmagic.api.queries import Query, query, run
     from lmmagic.assertions import handlers
-    from lmmagic.assertions.functions import Assert, Suggest
+    from lmmagic.assertions.functions import Assert, Suggest, succeeds
     from lmmagic.constraints.grammars import Grammar
     from lmmagic.language.parser import parse
     from lmmagic.language.program import Program
@@ -58,6 +58,7 @@ __all__ = [
     "parse",
     "query",
     "run",
+    "succeeds",
 ]
 
 _HOMES = {
@@ -65,7 +66,7 @@ _HOMES = {
     "api.evaluation": ("evaluate",),
     "api.exploration": ("explore",),
     "api.queries": ("Query", "query", "run"),
-    "assertions.functions": ("Assert", "Suggest"),
+    "assertions.functions": ("Assert", "Suggest", "succeeds"),
     "constraints.grammars": ("Grammar",),
     "language.parser": ("parse",),
     "language.program": ("Program",),

@@ -36,6 +36,7 @@ class LMMagicError(Exception):
     """The root of lmmagic's errors. `result` is the trace up to the error, once a run began."""
 
     result: Any = None
+    advice = ""  # the next step, which a table of many errors leaves out
 
     def __init__(self, message: str, location: Location | None = None) -> None:
         super().__init__(message)
@@ -43,7 +44,7 @@ class LMMagicError(Exception):
         self.location = location
 
     def __str__(self) -> str:
-        return f"{self.message}\n{self.location}" if self.location else self.message
+        return "\n".join(map(str, filter(None, (self.message, self.location, self.advice))))
 
 
 class QuerySyntaxError(LMMagicError):

@@ -183,6 +183,7 @@ class Attempt:
     conflicts: tuple[str, ...] = ()  # sentences that name assertions which cannot hold together
     retried: str | None = None  # the hole that was decoded again because of the failures
     feedback: str | None = None  # what the model was shown for that
+    follows: int | None = None  # the number of the attempt whose failures led to this one
 
     @property
     def holes(self) -> list[Hole]:

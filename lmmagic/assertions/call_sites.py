@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import linecache
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from types import FrameType
 from typing import Any
 
@@ -14,7 +15,19 @@ from lmmagic.assertions.expressions import Variables
 from lmmagic.errors import Location
 from lmmagic.language.code import names_in, parsing
 
-Lines = range
+Position = tuple[int, int]  # a line and a column
+Span = tuple[Position, Position]
+
+
+def span_at(frame: FrameType, instruction: int) -> Span:
+    """The source of the expression that the frame was running at that instruction."""
+    positions = itertools.islice(frame.f_code.co_positions(), instruction // 2, None)
+    first, last, start, end = next(positions)
+    return (first or 0, start or 0), (last or 0, end or 0)
+
+
+def _span_of(node: ast.expr) -> Span:
+    return (node.lineno, node.col_offset), (node.end_lineno or 0, node.end_col_offset or 0)
 
 
 class CallSite:
@@ -23,10 +36,9 @@ class CallSite:
     def __init__(self, frame: FrameType) -> None:
         code = frame.f_code
         self.frame, self.filename, self.key = frame, code.co_filename, (code, frame.f_lasti)
-        first, last, column, _ = list(code.co_positions())[frame.f_lasti // 2]
-        line = first or frame.f_lineno
-        self.lines = range(line, (last or line) + 1)
-        self.location = Location(line, column or 0, linecache.getline(self.filename, line).rstrip())
+        self.span = span_at(frame, frame.f_lasti)
+        line, column = self.span[0]
+        self.location = Location(line, column, linecache.getline(self.filename, line).rstrip())
         self.names = Variables({**frame.f_globals, **frame.f_locals})
         with parsing():
             self._call: Any = executing.Source.executing(frame).node
@@ -51,17 +63,24 @@ class CallSite:
                         return any(self.names.peek(function) is f for f in functions)
         return False
 
-    def feeding(self, names: frozenset[str]) -> list[Lines]:
-        """The lines above, in the same function, whose results flow into these names."""
+    def contains(self, span: Span, callers: Mapping[FrameType, int]) -> bool:
+        """Whether a call was made within this span of our function."""
+        if self.frame not in callers:
+            return False
+        start, end = span_at(self.frame, callers[self.frame])
+        return span[0] <= start and end <= span[1]
+
+    def feeding(self, names: frozenset[str]) -> list[Span]:
+        """The earlier expressions, in the same function, whose results flow into these names."""
         scope = self._call
         while scope and not isinstance(scope, ast.FunctionDef | ast.AsyncFunctionDef | ast.Module):
             scope = scope.parent
-        flows = [f for f in (_flows(scope) if scope else ()) if f[1].lineno < self.lines.start]
+        flows = [f for f in (_flows(scope) if scope else ()) if _span_of(f[1]) < self.span]
         wanted, found = set(names), []
-        for written, value in sorted(flows, key=lambda flow: -flow[1].lineno):
+        for written, value in sorted(flows, key=lambda flow: _span_of(flow[1]), reverse=True):
             if written & wanted:
                 wanted |= names_in(value)
-                found.append(range(value.lineno, (value.end_lineno or value.lineno) + 1))
+                found.append(_span_of(value))
         return found
 
 

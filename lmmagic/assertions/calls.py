@@ -32,7 +32,7 @@ class PendingCall:
     question: tuple[Hashable, str]  # what is called, and the repr of its inputs
     repair: Repair | None
     known: CallResult | None
-    lines: Mapping[FrameType, int]  # where each caller stands
+    callers: Mapping[FrameType, int]  # with the instruction at which each stands
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from lmmagic.assertions.calls import RecordedCall
 from lmmagic.assertions.expressions import MISSING, Variables, paths, replaced, root, standalone
 from lmmagic.assertions.handlers import Kind
 from lmmagic.assertions.inlining import Inliner
@@ -23,6 +24,7 @@ from lmmagic.language.code import names_in
 from lmmagic.language.names import conjuncts
 
 _SUBJECT = "_value_"
+_VERDICTS = {"yes", "no"}
 # JSON in the layouts that models know. It has no empty parts, with which they would game a check.
 _JSON = r"""
 object: "{" GAP? member ("," GAP member){0,11} GAP? "}"
@@ -77,7 +79,25 @@ class ConditionReading:
         numbers = [target.number for target, _ in self._sources.values()]
         number = max([*numbers, self.origin(self._other_names(self.node))])
         reached = [target for target in self.targets if target.number <= number or not number]
-        return reached[-1] if reached else None
+        return (self._judged_by(reached[-1]) or reached[-1]) if reached else None
+
+    def _judged_by(self, call: Target) -> Target | None:
+        """If the condition demands a yes or a no of a call, the target that it was asked about.
+
+        A retry of the judge itself would only talk it into the other verdict.
+        """
+        read = [call.outputs[output] for output in self.outputs(call)]
+        constants = (n.value for n in ast.walk(self.node) if isinstance(n, ast.Constant))
+        demands_one = len({str(value).lower() for value in constants} & _VERDICTS) == 1
+        is_verdict = read and (demands_one or all(isinstance(value, bool) for value in read))
+        if not (is_verdict and isinstance(call, RecordedCall)):
+            return None
+        asked = " ".join(map(str, call.inputs.values()))
+        for target in reversed([t for t in self.targets if t.number < call.number]):
+            texts = (str(value).strip() for value in target.outputs.values())
+            if any(text and text in asked for text in texts):
+                return target
+        return None
 
     def outputs(self, target: Target | None, node: ast.expr | None = None) -> tuple[str, ...]:
         sources = (self._sources.get(ast.unparse(path)) for path in paths(node or self.node))

@@ -57,6 +57,8 @@ class History:
 
     attempts: tuple[Attempt, ...] = ()
     number: int = 1  # of the current attempt
+    follows: int | None = None
+    restored: Attempt | None = None  # the current attempt, if it was once sent back
     spent: Mapping[Hashable, int] = field(default_factory=dict)
     repairs: Mapping[Hashable, Repair] = field(default_factory=dict)
     answers: Mapping[Hashable, Any] = field(default_factory=dict)  # calls that need not be redone
@@ -114,7 +116,7 @@ def review(program: Retryable, group: Sequence[Judgement], policy: Policy) -> No
             judgement.key for judgement in fatal
         }  # a program that catches it needs no warning
         program.history = replace(program.history, ignored=program.history.ignored | raised)
-        raise _failed(fatal, program.history)
+        raise _failed(fatal, program.history, policy)
 
 
 def attempts(record: Record, history: History, current: Attempt) -> list[Attempt]:
@@ -124,8 +126,11 @@ def attempts(record: Record, history: History, current: Attempt) -> list[Attempt
         failures=[judgement.verdict for judgement in record.judgements if not judgement.holds],
         passed=list(dict.fromkeys(f.verdict for f in record.judgements if f.holds)),
         number=history.number,
+        follows=history.follows,
         conflicts=history.conflicts,
     )
+    if then := history.restored:
+        judged = replace(judged, retried=then.retried, feedback=then.feedback)
     return [*history.attempts, judged]
 
 
@@ -181,6 +186,8 @@ def _retry(
         history,
         attempts=(*earlier, replace(current, retried=earliest.name, feedback=feedback)),
         number=len(earlier) + 2,
+        follows=current.number,
+        restored=None,
         spent={**history.spent, **{f.key: history.spent.get(f.key, 0) + 1 for f in retried}},
         repairs={**history.repairs, **repairs},
         rounds={**history.rounds, place: (*history.rounds.get(place, ()), kept)},
@@ -218,14 +225,25 @@ def _restore(program: Retryable, best: _Round, history: History) -> None:
         history,
         attempts=tuple(attempt for attempt in made if attempt.number != then.number),
         number=then.number,
+        follows=then.follows,
+        restored=next(attempt for attempt in made if attempt.number == then.number),
         repairs=then.repairs,
         answers=then.answers,
     )
     raise Retry(snapshot=best.snapshot)
 
 
-def _failed(fatal: list[Judgement], history: History) -> AssertionFailed:
-    count = len(history.attempts) + 1
-    lines = [judgement.verdict.message or judgement.verdict.condition for judgement in fatal]
+def _failed(fatal: list[Judgement], history: History, policy: Policy) -> AssertionFailed:
+    count, first = len(history.attempts) + 1, fatal[0]
+    lines = [judgement.verdict.text for judgement in fatal]
     lines[0] += f" (still false after {count} attempts)" if count > 1 else ""
-    return AssertionFailed("\n".join([*lines, *history.conflicts]), fatal[0].location)
+    error = AssertionFailed("\n".join([*lines, *history.conflicts]), first.location)
+    if not policy.retries:
+        step = "It was not retried: use %%assert, or give retries (--retries 2, or retries=2)."
+    elif first.target is None:
+        step = "No hole or predictor ran before it, so put it after the one that it checks."
+    else:
+        better = "Allow" if first.verdict.message else "Add a message that says what to do, allow"
+        step = f"{better} more retries, or write suggest for assert to keep the best attempt."
+    error.advice = f"The run ended here, so it set no variable. {step}"
+    return error

@@ -133,10 +133,10 @@ class Watched:
         Wrapper().visit(tree)
         self._expression = Expression(tree.value, condition.source)
 
-    def judge(self, namespace: dict[str, Any]) -> tuple[bool, tuple[tuple[str, str], ...]]:
-        """Whether it holds, and if not, its parts with their reprs."""
+    def judge(self, namespace: dict[str, Any]) -> tuple[Any, tuple[tuple[str, str], ...]]:
+        """Its value, and if that is false, its parts with their reprs."""
         seen: dict[int, Any] = {}
         namespace[_SEEN] = seen.setdefault
-        if eval(self._expression.code, namespace):
+        if value := eval(self._expression.code, namespace):
             return True, ()
-        return False, _shown({self._texts[index]: seen[index] for index in sorted(seen)})
+        return value, _shown({self._texts[index]: seen[index] for index in sorted(seen)})

@@ -88,7 +88,9 @@ class Inliner:
         trees: list[ast.AST] = [node]
         parses = False
         for call in _calls_on(node, self._subject):
-            helper = self._value(call.func)
+            # As in `succeeds(json.loads, X)`, the function may be the first argument.
+            first = self._value(call.args[0])
+            helper = first if callable(first) else self._value(call.func)
             parses |= helper is json.loads
             if definition := _definition(helper):
                 outside = Variables(_outside(helper))

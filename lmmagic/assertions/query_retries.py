@@ -6,7 +6,7 @@ import ast
 import contextlib
 import weakref
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from lmmagic.assertions import engine
@@ -16,6 +16,7 @@ from lmmagic.assertions.engine import History, Judgement, Record, Retry
 from lmmagic.assertions.expressions import Variables, Watched
 from lmmagic.assertions.feedback import with_feedback
 from lmmagic.assertions.handlers import Policy
+from lmmagic.assertions.outcomes import with_error
 from lmmagic.assertions.repair import Repair, Target
 from lmmagic.assertions.retrier import Retrier, Shared, with_calls
 from lmmagic.errors import AssertionFailed
@@ -158,6 +159,10 @@ class _BranchRetrier(Retrier):
         calls = [call for call in super().targets if starts and starts[0].number <= call.number]
         return sorted([*holes, *calls], key=lambda target: target.number)
 
+    @property
+    def stage(self) -> Hashable:
+        return (self._branch.holes_reached,)
+
     def _place(self) -> tuple[int, int]:
         self._branch.holes_reached += 1
         return self._branch.holes_reached, len(self._branch.segments)
@@ -178,11 +183,12 @@ class _BranchRetrier(Retrier):
         interpreter, condition = self._branch.stack[-1].interpreter, check.condition
         if check not in _watched:
             _watched[check] = Watched(condition)
-        holds, values = self.judging(lambda: _watched[check].judge(interpreter.namespace))
-        message = ""
+        outcome, values = self.judging(lambda: _watched[check].judge(interpreter.namespace))
+        holds, message = bool(outcome), ""
         # As in Python, a true assertion does not compute its message.
         if check.message and (not holds or isinstance(check.message.node, ast.Constant)):
             message = str(interpreter.evaluate(check.message))
+        message = with_error(message, outcome)
         verdict = Verdict(check.kind, condition.text, message, condition.location.line, values)
         targets, origins = self.targets, dict(interpreter.origins)
 

@@ -21,12 +21,13 @@ from typing import Any, Literal, TypeVar
 
 from lmmagic import frameworks
 from lmmagic.assertions import engine, feedback
-from lmmagic.assertions.call_sites import CallSite
+from lmmagic.assertions.call_sites import CallSite, Span
 from lmmagic.assertions.calls import CallResult, PendingCall, RecordedCall
 from lmmagic.assertions.condition_reading import ConditionReading
 from lmmagic.assertions.engine import History, Judgement, Record, Retry
 from lmmagic.assertions.expressions import Variables, peeked_values
 from lmmagic.assertions.handlers import Kind, Policy
+from lmmagic.assertions.outcomes import Outcome
 from lmmagic.assertions.repair import Repair, Target
 from lmmagic.errors import (
     LMMagicError,
@@ -51,6 +52,7 @@ class Shared:
     usage: Usage = field(default_factory=Usage)
     # A judge's answers on candidates. The assertion gets the same answer, and at no cost.
     judged: dict[Hashable, CallResult] = field(default_factory=dict)
+    outcomes: dict[Hashable, Outcome] = field(default_factory=dict)  # of `succeeds`
     # Calls may come from several threads, as those of `asyncio.to_thread` keep their retrier.
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -66,8 +68,14 @@ class Retrier:
     can_retry = True
     flow: Hashable = None  # the thread and the asyncio task that it watches
 
-    def __init__(self, policy: Policy, shared: Shared | None = None, role: Role = "main") -> None:
-        self.policy, self.shared, self._role = policy, shared or Shared(), role
+    def __init__(
+        self,
+        policy: Policy,
+        shared: Shared | None = None,
+        role: Role = "main",
+        stage: Hashable = None,
+    ) -> None:
+        self.policy, self.shared, self._role, self._stage = policy, shared or Shared(), role, stage
         self.record, self.history = Record(), History()
         self._pending: list[Judgement] = []
 
@@ -87,6 +95,11 @@ class Retrier:
     @property
     def targets(self) -> Sequence[Target]:
         return [call for call in self.calls if call.outputs]
+
+    @property
+    def stage(self) -> Hashable:
+        """How far the program has come: the same in a retry, and not in a later turn of a loop."""
+        return self._stage or (self, len(self.targets))
 
     def _place(self) -> tuple[int, int]:
         """The number of the next call, and its position among the program's own segments."""
@@ -125,14 +138,14 @@ class Retrier:
 
     def judging(self, code: Callable[[], T]) -> T:
         """Run a condition. What it calls is no target, and retries under its own assertions."""
-        judge = Retrier(self.policy, self.shared, "judge")
+        judge = Retrier(self.policy, self.shared, "judge", self.stage)
         value = judge.run(code)
         warn(engine.unmet(judge.record, judge.history))
         return value
 
-    def _screening(self, context: Context, code: Callable[[], T]) -> T:
+    def _screening(self, context: Context, stage: Hashable, code: Callable[[], T]) -> T:
         """Judge a candidate, with the models that were in force at the assertion."""
-        return context.copy().run(Retrier(self.policy, self.shared, "screen").run, code)
+        return context.copy().run(Retrier(self.policy, self.shared, "screen", stage).run, code)
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -170,8 +183,8 @@ class Retrier:
         earlier, known = self.history.answers.get(site, (None, None))
         if not earlier or earlier.question != question or earlier.repair is not repair:
             known = None if repair else self.shared.judged.pop(question, None)
-        lines = dict(traceback.walk_stack(sys._getframe()))
-        return PendingCall(site, question, repair, known, lines)
+        callers = {frame: frame.f_lasti for frame, _ in traceback.walk_stack(sys._getframe())}
+        return PendingCall(site, question, repair, known, callers)
 
     def answered(
         self,
@@ -207,14 +220,13 @@ class Retrier:
     ) -> None:
         """Take note of an `Assert` or `Suggest`. The last of consecutive ones reviews them all."""
 
-        def made_in(call: RecordedCall, lines: range) -> bool:
-            return call.request.lines.get(site.frame, -1) in lines
+        def made_in(span: Span, calls: Sequence[RecordedCall]) -> set[int]:
+            return {call.number for call in calls if site.contains(span, call.request.callers)}
 
         def origin(names: frozenset[str]) -> int:
-            feeding = site.feeding(names)
-            return max((c.number for c in calls if any(made_in(c, r) for r in feeding)), default=0)
+            return max((n for span in site.feeding(names) for n in made_in(span, calls)), default=0)
 
-        judges = {call.number for call in self.record.calls if made_in(call, site.lines)}
+        judges = made_in(site.span, self.record.calls)
         self.record = replace(self.record, judges=self.record.judges | judges)
         calls, node = self.calls, site.condition
         values = () if holds or node is None else peeked_values(node, site.names)
@@ -255,7 +267,7 @@ class Retrier:
         target = None
         if self.policy.retries and self.can_retry:
             target = reading.latest if named is None else _named(named, reading.targets, location)
-        screening = partial(self._screening, copy_context())
+        screening = partial(self._screening, copy_context(), self.stage)
         rules = partial(reading.rules, verdict.kind, target, screening) if target else tuple
         outputs = reading.outputs(target) if target and not holds else ()
         return Judgement(key, verdict, holds, target, outputs, rules, location, "")

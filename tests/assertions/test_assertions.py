@@ -179,3 +179,27 @@ def test_a_caller_counts_the_tokens_of_the_hole_that_is_returned():
     inner = lmmagic.query('"Q:[LONG]" where STOPS_AT(LONG, ";")\n"[SHORT]"\nreturn SHORT')
     source = '"[A: inner]" where len(TOKENS(A)) < 4'
     assert lmmagic.run(source, model=scripted("Q:thinking;ok"), inner=inner).variables["A"] == "ok"
+
+
+def test_an_earlier_attempt_that_stands_keeps_its_place_in_the_story():
+    source = '"A:[A]" where len(A) == 1\nsuggest never(A), "No."'
+    with pytest.warns(SuggestionWarning):
+        result = lmmagic.run(source, model=scripted("A:a"), retries=2, never=lambda _: False)
+    assert result.attempts[-1].number == 1
+    made = sorted(result.attempts, key=lambda attempt: attempt.number)
+    assert [(a.follows, a.retried) for a in made] == [(None, "A"), (1, "A"), (2, None)]
+    assert made[0].feedback == "Rejected A: a\nInstruction: No.\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "retries", "step"),
+    [
+        ('"[A]"\nassert no(A)', 0, "not retried: use %%assert"),
+        ('assert no(1)\n"[A]"', 1, "put it after"),
+        ('"[A]" where len(A) == 1\nassert no(A)', 1, "Add a message"),
+        ('"[A]" where len(A) == 1\nassert no(A), "No."', 1, "Allow more retries"),
+    ],
+)
+def test_a_failed_assert_names_the_next_step(source, retries, step):
+    with pytest.raises(AssertionFailed, match=f"set no variable.*{step}"):
+        lmmagic.run(source, model=scripted("a"), retries=retries, no=lambda _: False)

@@ -494,3 +494,44 @@ def test_react_ends_with_typed_outputs_even_on_a_model_that_never_submits():
     with ours(calling):
         output = dspy.ReAct("question -> fine: bool", [add], max_iters=1)(question="?")
     assert output.termination_reason == "forced_submit" and isinstance(output.fine, bool)
+
+
+class OneLine(Module):
+    def __init__(self):
+        super().__init__()
+        self.step = dspy.Predict("question -> answer")
+
+    def forward(self, question):
+        p = self.step(question=question); Assert(p.answer[::-1] == "doog", "Fix it."); return p  # noqa: E702  # fmt: skip
+
+
+def test_a_predictor_on_the_line_of_its_assert_is_no_judge():
+    with hosted(learning)[0]:
+        assert OneLine()(question="?").answer == "good"
+
+
+@pytest.mark.parametrize("kind", ["bool", "str"])
+def test_a_judge_on_an_earlier_line_is_not_talked_round(kind):
+    class Judged(Module):
+        def __init__(self):
+            super().__init__()
+            self.write = dspy.Predict("question -> answer")
+            self.judge = dspy.Predict(f"text -> fine: {kind}")
+
+        def forward(self, question):
+            written = self.write(question=question)
+            verdict = self.judge(text=written.answer)
+            if kind == "bool":
+                Assert(verdict.fine, "Fix it.")
+            else:
+                Assert(verdict.fine.lower() == "yes", "Fix it.")
+            return written
+
+    def reply(prompt):
+        if "<text>" not in prompt:
+            return learning(prompt)
+        is_fine = "good" in prompt or "Fix it." in prompt
+        return {"fine": is_fine if kind == "bool" else ["No", "Yes"][is_fine]}
+
+    with hosted(reply)[0]:
+        assert Judged()(question="?").answer == "good"
