@@ -92,11 +92,15 @@ class Text:
     """A stretch of the prompt that is no hole's value. For a role tag, `text` is the role.
 
     "added" text is not the program's: lmmagic put it there to help the model with a hole.
+    The chat template presents the last four kinds in the model's own format, if it has one:
+    "thinking" opens a thought and "thought" is a finished one, each at the start of a reply;
+    "tools" is a JSON list of functions' schemas; "call" is the JSON of a name and its arguments.
     """
 
-    kind: Literal["template", "inserted", "role", "added"]
+    kind: Literal["template", "inserted", "role", "added", "thinking", "thought", "tools", "call"]
     text: str
     source: str = ""  # the placeholder's expression, or why lmmagic added the text or the role
+    call_id: str = ""  # of a "call", and of the role tag of its result
 
 
 @dataclass(frozen=True, slots=True)

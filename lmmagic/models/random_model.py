@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lmmagic.constraints.vocabulary import END_BYTE, byte_vocabulary
-from lmmagic.models.prompting import PromptEncoder, Span
+from lmmagic.models.prompting import PromptEncoder
 from lmmagic.models.protocol import Logits, Prediction, Request, Tokens
 
 
@@ -45,5 +45,5 @@ class RandomModel:
         pass
 
 
-def _tokenize(text: str) -> tuple[list[int], list[Span]]:
-    return list(text.encode()), []
+def _tokenize(text: str) -> list[int]:
+    return list(text.encode())

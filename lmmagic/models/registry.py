@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from numbers import Real
 from pathlib import Path
@@ -41,14 +41,21 @@ def model(
     tokenizer: Any = None,
     cache_mb: float | None = None,
     endpoint: str | None = None,
+    template: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Model:
     """A model from a hub name, a folder, a GGUF file, a server, or a loaded transformers model.
 
-    `endpoint` is the URL of a server. Other options go to the backend, as `revision` does.
+    `endpoint` is the URL of a server, and `template` holds variables for the chat template.
+    Other options go to the backend, as `revision` does.
     """
     from lmmagic.models.protocol import Model
 
+    if template is not None:
+        from lmmagic.models.templated import with_template
+
+        given = {"dtype": dtype, "device": device, "tokenizer": tokenizer, "cache_mb": cache_mb}
+        return with_template(lambda: model(id, endpoint=endpoint, **given, **options), template)
     if cache_mb is not None:
         require_number("cache_mb", cache_mb, Real, 0, 10**6)
     if id is None:

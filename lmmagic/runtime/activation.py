@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from lmmagic.constraints.subject import Finished
 from lmmagic.language.program import HoleSpec, Native, Part, Placeholder, Prompt
+from lmmagic.models import messages
 from lmmagic.runtime.interpreter import Interpreter
 from lmmagic.trace import Text
 
@@ -39,23 +40,13 @@ class Activation:
             yield part
             return
         value = self.interpreter.evaluate(part.expression)
-        if not _is_chat(value):
+        if not messages.is_chat(value):
             yield Text("inserted", str(value), part.source)
             return
-        for message in value:
-            yield Text("role", str(message["role"]))
-            yield Text("inserted", str(message["content"]), part.source)
+        yield from messages.segments_of(value, part.source)
 
     @property
     def unreached(self) -> set[str]:
         """The holes that have no value yet, or that this string is about to decode again."""
         again = {part.name for part in self.pending if isinstance(part, HoleSpec)}
         return (set(self.interpreter.program.holes) - self.finished.keys()) | again
-
-
-def _is_chat(value: Any) -> bool:
-    return (
-        isinstance(value, list)
-        and bool(value)
-        and all(isinstance(item, Mapping) and {"role", "content"} <= item.keys() for item in value)
-    )

@@ -12,6 +12,10 @@ from llguidance.gbnf_to_lark import gbnf_to_lark
 from lmmagic.decoding.sampling import log_probability
 
 SPECIAL = "<|turn|>"
+TEMPLATE = (
+    "{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content }}\n{% endfor %}"
+    "{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
+)
 
 
 class FakeServer(ThreadingHTTPServer):
@@ -91,10 +95,13 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server = self.server
         server.requests.append((self.path, self.headers, None))
+        if self.path.startswith("/props"):
+            return self.send(200, {"chat_template": TEMPLATE})
         window = server.toy and server.toy.context_window
         sizes = {"max_model_len": window} if server.owner == "vllm" else {"meta": {"n_ctx": window}}
         cards = [{"id": name, "owned_by": server.owner, **sizes} for name in server.models]
-        self.send(200, {"data": cards}) if self.path == "/v1/models" else self.send(404, "No.")
+        is_known = self.path == "/v1/models"
+        return self.send(200, {"data": cards}) if is_known else self.send(404, "No.")
 
     def do_POST(self):
         server = self.server
@@ -107,9 +114,6 @@ class _Handler(BaseHTTPRequestHandler):
     def template(self, body):
         turns = "".join(f"{SPECIAL}{m['role']}\n{m['content']}\n" for m in body["messages"])
         return turns + f"{SPECIAL}assistant\n" * body["add_generation_prompt"]
-
-    def apply_template(self, body):
-        self.send(200, {"prompt": self.template(body)})
 
     def tokenize(self, body):
         field = "prompt" if self.server.owner == "vllm" else "content"

@@ -43,7 +43,7 @@ class Toy:
         self.prefer, self.floor, self.context_window = prefer, floor, context_window
         self.vocabulary = Vocabulary(self.pieces, (), [0], self.encode)
         self.encoder = PromptEncoder(
-            self.vocabulary, lambda text: (self.encode(text.encode()), []), (), None, 0
+            self.vocabulary, lambda text: self.encode(text.encode()), (), None, 0
         )
         self.passes = []  # for each pass, the texts that it was asked about
 

@@ -5,18 +5,20 @@ from __future__ import annotations
 import ctypes
 
 import llama_cpp
-from llama_cpp.llama_chat_format import Jinja2ChatFormatter
 
 from lmmagic.constraints.vocabulary import Vocabulary
 from lmmagic.errors import ModelError
+from lmmagic.models.chat_template import from_jinja
+from lmmagic.models.control_tokens import TAG, used_by
 from lmmagic.models.llamacpp.handles import Weights
-from lmmagic.models.prompting import ChatTemplate, PromptEncoder, Span
+from lmmagic.models.prompting import PromptEncoder
 
 _NOT_TEXT = (
     llama_cpp.LLAMA_TOKEN_ATTR_CONTROL
     | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
     | llama_cpp.LLAMA_TOKEN_ATTR_UNUSED
 )
+_ADDED = llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED
 _BYTE_EXACT = (llama_cpp.LLAMA_VOCAB_TYPE_BPE, llama_cpp.LLAMA_VOCAB_TYPE_SPM)
 
 
@@ -32,18 +34,17 @@ def prompt_encoder(file: Weights) -> PromptEncoder:
     ends = [token for token in tokens if llama_cpp.llama_vocab_is_eog(words, token)]
     if not ends:
         raise ModelError("The GGUF file names no end-of-sequence token.")
-    special = {
-        t for t in tokens if llama_cpp.llama_vocab_get_attr(words, t) & _NOT_TEXT or not pieces[t]
-    } | set(ends)
-
-    def tokenize(text: str) -> tuple[list[int], list[Span]]:
-        """Only the spans of special tokens are ever read."""
-        found, spans, end = _tokens(file, text.encode(), special=True), [], 0
-        for token in found:
-            spelling = pieces[token].decode(errors="ignore") if token in special else ""
-            start = max(text.find(spelling, end), end)
-            spans.append((start, end := start + len(spelling)))
-        return found, spans
+    kinds = [llama_cpp.llama_vocab_get_attr(words, token) for token in tokens]
+    added = {t: pieces[t].decode(errors="replace") for t in tokens if kinds[t] & _ADDED}
+    special = {t for t in tokens if kinds[t] & _NOT_TEXT or not pieces[t]} | set(ends)
+    # llama.cpp calls <|channel|> and its like user-defined, so that its own parser sees them.
+    special |= {t for t, spelling in added.items() if "|" in spelling and TAG.fullmatch(spelling)}
+    source = (llama_cpp.llama_model_chat_template(file.pointer, None) or b"").decode()
+    markers = [pieces[token].decode() if token >= 0 else "" for token in (first, last)]
+    template = from_jinja(source, *markers) if source else None
+    if template:
+        spellings = {t: pieces[t].decode(errors="replace") for t in special - set(ends)}
+        ends += template.thought_ends(spellings)
 
     # SentencePiece puts a space before a text, which a line break can take in its place.
     lead = _tokens(file, b"\n")
@@ -52,13 +53,13 @@ def prompt_encoder(file: Weights) -> PromptEncoder:
     def encode(data: bytes) -> list[int]:
         return _tokens(file, b"\n" + data)[len(lead) :] if adds_space else _tokens(file, data)
 
-    markers = [pieces[token].decode() if token >= 0 else "" for token in (last, first)]
     return PromptEncoder(
         Vocabulary(pieces, special, ends, encode),
-        tokenize,
+        lambda text: _tokens(file, text.encode(), special=True),
         [first] if llama_cpp.llama_vocab_get_add_bos(words) else [],
-        _chat_template(file, *markers),
+        template,
         first if first >= 0 else ends[0],
+        used_by(source, added),
     )
 
 
@@ -69,14 +70,3 @@ def _tokens(file: Weights, data: bytes, special: bool = False) -> list[int]:
         file.vocabulary, data, len(data), found, len(found), False, special
     )
     return list(found[:count])
-
-
-def _chat_template(file: Weights, end: str, start: str) -> ChatTemplate | None:
-    if not (template := llama_cpp.llama_model_chat_template(file.pointer, None)):
-        return None
-
-    def render(messages: list[dict[str, str]], reply: bool) -> str:
-        formatter = Jinja2ChatFormatter(template.decode(), end, start, reply)
-        return formatter(messages=messages).prompt  # type: ignore[arg-type]
-
-    return render

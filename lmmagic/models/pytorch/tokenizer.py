@@ -10,7 +10,9 @@ import tokenizers
 
 from lmmagic.constraints.vocabulary import Vocabulary
 from lmmagic.errors import ModelError
-from lmmagic.models.prompting import PromptEncoder, Span
+from lmmagic.models.chat_template import ChatTemplate, Message
+from lmmagic.models.control_tokens import used_by
+from lmmagic.models.prompting import PromptEncoder
 
 
 def prompt_encoder(tokenizer: Any, logits: int, generation: Any) -> PromptEncoder:
@@ -26,20 +28,21 @@ def prompt_encoder(tokenizer: Any, logits: int, generation: Any) -> PromptEncode
     framed = backend.encode("a")
     start_tokens = framed.ids[: [*framed.special_tokens_mask, 0].index(0)]
 
-    def tokenize(text: str) -> tuple[list[int], list[Span]]:
-        encoding = backend.encode(text, add_special_tokens=False)
-        return encoding.ids, encoding.offsets
-
-    def chat_template(messages: list[dict[str, str]], reply: bool) -> str:
-        options = {"tokenize": False, "add_generation_prompt": reply}
+    def render(messages: list[Message], reply: bool, variables: dict[str, Any]) -> str:
+        options = {**variables, "tokenize": False, "add_generation_prompt": reply}
         return str(tokenizer.apply_chat_template(messages, **options))
 
+    added = {t: one for t, one in backend.get_added_tokens_decoder().items() if t < logits}
+    template = ChatTemplate(render) if tokenizer.chat_template else None
+    if template:
+        end_tokens += template.thought_ends({t: a.content for t, a in added.items() if a.special})
     return PromptEncoder(
-        _vocabulary(backend, logits, end_tokens),
-        tokenize,
+        _vocabulary(backend, logits, list(dict.fromkeys(end_tokens))),
+        lambda text: backend.encode(text, add_special_tokens=False).ids,
         start_tokens,
-        chat_template if tokenizer.chat_template else None,
+        template,
         end_tokens[0] if tokenizer.bos_token_id is None else tokenizer.bos_token_id,
+        used_by(str(tokenizer.chat_template), {t: one.content for t, one in added.items()}),
     )
 
 

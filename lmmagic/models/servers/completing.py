@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 import pydantic
 
-from lmmagic.models.prompting import ChatTemplate
+from lmmagic.models.chat_template import ChatTemplate, Message, from_jinja
 from lmmagic.models.servers.calls import Work
-from lmmagic.models.servers.prompts import ANCHOR
-from lmmagic.models.servers.server import Piece, Sampling, Server
+from lmmagic.models.servers.prompts import ANCHOR, for_the_api
+from lmmagic.models.servers.server import Piece, Refusal, Sampling, Server
 from lmmagic.trace import Segment
 
 if TYPE_CHECKING:
@@ -47,6 +48,12 @@ class _Scores(pydantic.BaseModel):
     choices: list[_ScoredChoice] = pydantic.Field(min_length=1)
 
 
+class _Properties(pydantic.BaseModel):
+    chat_template: str = ""
+    bos_token: str = ""
+    eos_token: str = ""
+
+
 class CompletingServer(Server):
     def complete(
         self, prompt: str, is_chat: bool, grammar: str | None, sampling: Sampling
@@ -54,8 +61,10 @@ class CompletingServer(Server):
         """`grammar` is in GBNF. A prompt that `is_chat` has its template's start token already."""
         raise NotImplementedError
 
-    def scores(self, segments: Sequence[Segment], continuation: str) -> Work[list[float]]:
-        prompt = list(self.encoder.encode(segments))
+    def scores(
+        self, segments: Sequence[Segment], continuation: str, without_space: bool = False
+    ) -> Work[list[float]]:
+        prompt = list(self.encoder.encode(segments, without_space))
         if not prompt:
             raise self.cannot("score text after an empty prompt")
         yield from self._scores(prompt, self.encoder.continuation(continuation))
@@ -66,10 +75,6 @@ class CompletingServer(Server):
     @cached_property
     def _remembered_tokens(self) -> Callable[[str, bool], list[int]]:
         return lru_cache(64)(lambda text, has_start: self._tokenize(text, has_start).tokens)
-
-    @property
-    def _template(self) -> ChatTemplate:
-        return self._apply_template
 
     def _own_route(self, route: str, fields: Mapping[str, Any], shape: type[Reply]) -> Reply:
         """The routes that OpenAI's API lacks lie beside /v1."""
@@ -84,9 +89,6 @@ class CompletingServer(Server):
     def _tokenize(self, text: str, has_start: bool) -> _Tokens:
         raise NotImplementedError
 
-    def _apply_template(self, messages: list[dict[str, str]], reply: bool) -> str:
-        raise NotImplementedError
-
     def _scores(self, prompt: list[int], tokens: list[int]) -> Work[list[float]]:
         raise NotImplementedError
 
@@ -99,22 +101,36 @@ class LlamaServer(CompletingServer):
     ) -> Work[Piece]:
         fields = asdict(sampling) | {"min_p": 0, "timings_per_token": True}
         fields["repeat_penalty"] = fields.pop("repetition_penalty")
-        fields |= {"prompt": prompt} | ({"grammar": grammar} if grammar else {})
-        return self._write("/completions", fields)
+        fields |= {"grammar": grammar} if grammar else {}
+        return self._write("/completions", fields | {"prompt": self._without_start(prompt)})
 
     def _tokenize(self, text: str, has_start: bool) -> _Tokens:
-        fields = {"content": text, "add_special": has_start}
-        return self._own_route("/tokenize", fields, _Tokens)
+        fields = {"content": self._without_start(text) if has_start else text}
+        return self._own_route("/tokenize", fields | {"add_special": has_start}, _Tokens)
+
+    def prompt_tokens(self, text: str, is_chat: bool) -> list[int]:
+        return self.tokenize(text, True)  # as it does with every prompt that comes as text
+
+    def _without_start(self, prompt: str) -> str:
+        """The server adds the model's start token, and must not find the template's there too."""
+        start = self._properties.bos_token
+        is_double = start and prompt.startswith(start) and self.tokenize("", True)
+        return prompt.removeprefix(start) if is_double else prompt
+
+    @cached_property
+    def _properties(self) -> _Properties:
+        path = self._connection.address.path.removesuffix("/v1")
+        return self._connection.ask(f"{path}/props?model={quote(self._model)}", None, _Properties)
+
+    def _template(self) -> ChatTemplate | None:
+        """Rendered here, since its own route takes a last reply for one to continue."""
+        given = self._properties
+        source = given.chat_template
+        return from_jinja(source, given.bos_token, given.eos_token) if source else None
 
     def _is_special(self, spelling: str) -> bool:
         plain = self._own_route("/tokenize", {"content": spelling, "parse_special": False}, _Tokens)
         return plain.tokens != self.tokenize(spelling, False)
-
-    def _apply_template(self, messages: list[dict[str, str]], reply: bool) -> str:
-        if messages[-1]["role"] == "assistant" and reply:
-            raise self.cannot("take two assistant turns in a row")
-        fields = {"messages": messages, "add_generation_prompt": reply}
-        return self._own_route("/apply-template", fields, _Prompt).prompt
 
     def _scores(self, prompt: list[int], tokens: list[int]) -> Work[list[float]]:
         """It scores no prompt, but reports the unbiased probability of a token that is forced."""
@@ -142,13 +158,23 @@ class VLLM(CompletingServer):
         return self._own_route("/tokenize", fields, _Tokens)
 
     def _is_special(self, spelling: str) -> bool:
-        """It does not say, so any tag that is one token counts, but for those that models write."""
+        """It does not say, so any tag that is one token counts."""
         size = len(self.tokenize(ANCHOR + spelling, False)) - len(self.tokenize(ANCHOR, False))
-        return size == 1 and spelling.strip("</>") not in ("think", "tool_call", "tool_response")
+        return size == 1
 
-    def _apply_template(self, messages: list[dict[str, str]], reply: bool) -> str:
-        fields = {"messages": messages, "add_generation_prompt": reply}
-        tokens = self._own_route("/tokenize", fields, _Tokens).tokens
+    def _template(self) -> ChatTemplate:
+        return ChatTemplate(self._apply_template)
+
+    def _apply_template(self, messages: list[Message], reply: bool, variables: Message) -> str:
+        others = {name: value for name, value in variables.items() if name != "tools"}
+        fields = {"messages": list(map(for_the_api, messages)), "add_generation_prompt": reply}
+        fields |= {"tools": variables.get("tools"), "chat_template_kwargs": others}
+        try:
+            tokens = self._own_route("/tokenize", fields, _Tokens).tokens
+        except Refusal as refusal:
+            if refusal.status != 400:
+                raise
+            raise ValueError(refusal.message) from None  # as a template in this process refuses
         return self._own_route("/detokenize", {"tokens": tokens}, _Prompt).prompt
 
     def _scores(self, prompt: list[int], tokens: list[int]) -> Work[list[float]]:

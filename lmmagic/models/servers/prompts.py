@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import re
+import copy
+import json
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from lmmagic.constraints.vocabulary import byte_vocabulary
 from lmmagic.errors import ModelError
-from lmmagic.models.prompting import ChatTemplate, PromptEncoder
+from lmmagic.models.chat_template import ChatTemplate, Message
+from lmmagic.models.control_tokens import TAG, ControlTokens
+from lmmagic.models.messages import map_strings
+from lmmagic.models.prompting import PromptEncoder, trimmed
 from lmmagic.trace import Segment
 
-_LIKE_A_SPECIAL_TOKEN = re.compile(r"<[^<>\s]{1,40}>|\[/?[A-Z_]{3,30}\]")
 _BREAK = "\u200b"  # a space of no width
 # No token spans this and what follows it, and a tokenizer that adds a space adds it before this.
 ANCHOR = "\a"
@@ -24,14 +27,23 @@ class ServerEncoder(PromptEncoder):
         self,
         template: ChatTemplate | None,
         tokenize: Callable[[str, bool], list[int] | None],
+        prompt_tokens: Callable[[str, bool], list[int] | None],
         is_special: Callable[[str], bool],
     ) -> None:
-        super().__init__(byte_vocabulary(), lambda text: ([], []), (), template, 0)
-        self._server_tokens, self._is_special = tokenize, lru_cache(2**16)(is_special)
+        super().__init__(byte_vocabulary(), lambda text: [], (), template, 0)
+        self._server_tokens, self._prompt_tokens = tokenize, prompt_tokens
+        is_special = lru_cache(2**16)(is_special)
 
-    def encode(self, segments: Sequence[Segment]) -> tuple[int, ...]:
-        """Empty if the server does not tokenise. It then refuses a long prompt by itself."""
-        return tuple(self._server_tokens(self.sent(segments), not self.is_chat(segments)) or ())
+        def control_at(text: str, start: int) -> str:
+            return tag[0] if (tag := TAG.match(text, start)) and is_special(tag[0]) else ""
+
+        self._controls = ControlTokens(r"[<\[]", control_at)
+
+    def encode(self, segments: Sequence[Segment], without_space: bool = False) -> tuple[int, ...]:
+        """Empty if the server does not tokenise."""
+        escaped = self._prompt(segments).escaped
+        text = self._defused(trimmed(escaped) if without_space else escaped)
+        return tuple(self._prompt_tokens(text, self.is_chat(segments)) or ())
 
     def count(self, text: str) -> int:
         return len(self.continuation(text))
@@ -39,7 +51,7 @@ class ServerEncoder(PromptEncoder):
     def continuation(self, text: str) -> list[int]:
         """Tokens for text in mid-prompt."""
         anchor = self._server_tokens(ANCHOR, False)
-        whole = self._server_tokens(ANCHOR + self._defused(text, "d" * len(text)), False)
+        whole = self._server_tokens(ANCHOR + self._defused(self._controls.as_data(text)), False)
         if anchor is None or whole is None:
             raise ModelError("A chat API cannot count the tokens of a text that it did not write.")
         return whole[len(anchor) :]
@@ -48,29 +60,26 @@ class ServerEncoder(PromptEncoder):
         return any(segment.kind == "role" for segment in segments)
 
     def sent(self, segments: Sequence[Segment]) -> str:
-        pieces = self._pieces(segments)
-        sources = "".join("dm"[piece.is_markup] * len(piece.text) for piece in pieces)
-        return self._defused("".join(piece.text for piece in pieces), sources)
+        return self._defused(self._prompt(segments).escaped)
 
-    def messages(self, segments: Sequence[Segment]) -> list[dict[str, str]]:
-        """Text before the first role tag is the user's."""
-        turns: list[tuple[str, list[Segment]]] = [("user", [])]
-        for segment in segments:
-            if segment.kind == "role":
-                turns.append((segment.text, []))
-            else:
-                turns[-1][1].append(segment)
-        first, *tagged = ({"role": role, "content": self.sent(said)} for role, said in turns)
-        return [first, *tagged] if first["content"].strip() or not tagged else tagged
+    def messages(self, segments: Sequence[Segment]) -> list[Message]:
+        chat = self._prompt(segments).transcript.chat()
+        return [for_the_api(map_strings(message, self._defused)) for message in chat]
 
-    def _defused(self, text: str, sources: str) -> str:
-        """Servers read special tokens anywhere in text, so data must not spell one.
+    @property
+    def _takes_calls(self) -> bool:
+        return not self.has_chat_template or super()._takes_calls
 
-        `sources` has a letter for each character: d for data, m for markup.
-        """
+    def _defused(self, escaped: str) -> str:
+        """Servers read control tokens anywhere in text, so those in data are broken."""
+        return _BREAK.join(self._controls.split(escaped))
 
-        def defuse(match: re.Match[str]) -> str:
-            is_unsafe = "d" in sources[match.start() : match.end()] and self._is_special(match[0])
-            return match[0][0] + _BREAK + match[0][1:] if is_unsafe else match[0]
 
-        return _LIKE_A_SPECIAL_TOKEN.sub(defuse, text)
+def for_the_api(message: Message) -> Message:
+    """An API takes a call's arguments as a string, and a tool's result only after its call."""
+    if calls := copy.deepcopy(message.get("tool_calls")):
+        for function in (call["function"] for call in calls):
+            function["arguments"] = json.dumps(function["arguments"], ensure_ascii=False)
+        return message | {"tool_calls": calls}
+    is_unasked = message["role"] == "tool" and "tool_call_id" not in message
+    return message | {"role": "user"} if is_unasked else message

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import codecs
+import copy
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import pydantic
 
 from lmmagic.errors import ModelError
-from lmmagic.models.prompting import ChatTemplate
+from lmmagic.models.chat_template import ChatTemplate
 from lmmagic.models.protocol import Prediction, Request
 from lmmagic.models.servers.calls import Call, Work
 from lmmagic.models.servers.prompts import ServerEncoder
@@ -121,8 +122,10 @@ class Server:
         self.name = f"openai/{model}" if address.is_openai else model
         self.details = f"{self.kind} at {address}"
         self.context_window = window or UNKNOWN_WINDOW
-        self.encoder = ServerEncoder(self._template, self.tokenize, self._is_special)
         self._connection, self._model, self._extra_body = connection, model, dict(extra_body)
+        self.encoder = ServerEncoder(
+            self._template(), self.tokenize, self.prompt_tokens, self._is_special
+        )
         self._slots = threading.Semaphore(CONCURRENCY)
 
     def __repr__(self) -> str:
@@ -130,6 +133,16 @@ class Server:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Server:
         return self
+
+    def with_template(self, arguments: Mapping[str, Any]) -> Self:
+        """The same model, with these variables for its chat template."""
+        twin = copy.copy(self)
+        if self.encoder.has_chat_template:
+            twin.encoder = self.encoder.with_arguments(arguments)
+        else:
+            merged = {**self._extra_body.get("chat_template_kwargs", {}), **arguments}
+            twin._extra_body = self._extra_body | {"chat_template_kwargs": merged}
+        return twin
 
     def start(self, work: Work[T]) -> Call[T]:
         return Call(work, self._slots)
@@ -140,13 +153,19 @@ class Server:
             "Use a model in the kernel for this."
         )
 
-    def scores(self, segments: Sequence[Segment], continuation: str) -> Work[list[float]]:
+    def scores(
+        self, segments: Sequence[Segment], continuation: str, without_space: bool = False
+    ) -> Work[list[float]]:
         """The log-probability of each token of the continuation, in a list for each request."""
         raise self.cannot("score given text, as distribution and score need")
 
     def tokenize(self, text: str, has_start: bool) -> list[int] | None:
         """None if the server keeps its tokenizer to itself."""
         return None
+
+    def prompt_tokens(self, text: str, is_chat: bool) -> list[int] | None:
+        """A chat has its template's start token already."""
+        return self.tokenize(text, not is_chat)
 
     def predict(self, requests: Sequence[Request]) -> list[Prediction]:
         raise self.cannot("give the probability of every token")
@@ -160,7 +179,6 @@ class Server:
     def close(self) -> None:
         self._connection.close()
 
-    @property
     def _template(self) -> ChatTemplate | None:
         return None
 
