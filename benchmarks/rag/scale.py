@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from lmmagic import rag
-from lmmagic.models.embedding import sentence_embedder
-from lmmagic.rag.base_store import DEFAULT_EMBEDDER, MODES
+from lmmagic.models.embedding import DEFAULT_EMBEDDER, sentence_model
+from lmmagic.rag.base_store import MODES
 
 WORDS, TOPICS, DIMENSIONS = 30_000, 300, 384
 RANDOM = np.random.default_rng(0)
@@ -57,7 +57,7 @@ def main() -> None:
             options = [*({"mode": mode} for mode in MODES), {"filters": {"year": 1999}}]
             cells = [milliseconds(partial(store.search, **some), queries) for some in options]
         print(f"| {size:,} | {seconds:.1f} | {' | '.join(cells)} |", flush=True)
-    embed = sentence_embedder(DEFAULT_EMBEDDER)
+    embed = sentence_model(DEFAULT_EMBEDDER).encode
     questions = [
         f"In which year did the author of book number {n} move to Dublin?" for n in range(50)
     ]

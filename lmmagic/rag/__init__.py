@@ -7,11 +7,12 @@ from lmmagic.rag.extraction import MetadataExtractor
 from lmmagic.rag.lance_store import Store
 from lmmagic.rag.pipeline import Pipeline
 from lmmagic.rag.queries import QueryRewriter, SubQueryGenerator
-from lmmagic.rag.records import Passage, Searchable
+from lmmagic.rag.records import Changes, Passage, Searchable
 from lmmagic.rag.weaviate_store import WeaviateStore
 
 __all__ = [
     "Answerer",
+    "Changes",
     "DocumentError",
     "MetadataExtractor",
     "Passage",

@@ -3,57 +3,56 @@
 from __future__ import annotations
 
 import contextlib
-import json
+import os
 import threading
-import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
+from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lmmagic import limits
-from lmmagic.arguments import require_number, require_version
+from lmmagic.arguments import require_number
 from lmmagic.errors import LMMagicError, OptionError
-from lmmagic.interrupts import whole_imports
-from lmmagic.models.embedding import DEFAULT_EMBEDDER, sentence_embedder
-from lmmagic.rag.documents import read_documents
-from lmmagic.rag.errors import StoreError
-from lmmagic.rag.filters import required_tags, stored_form, tags_of
-from lmmagic.rag.records import Filters, Passage, Passages
+from lmmagic.rag import files
+from lmmagic.rag.documents import Reading
+from lmmagic.rag.embedder import Embed, Embedder, Manifest, Vectors
+from lmmagic.rag.errors import DocumentError, StoreError
+from lmmagic.rag.filters import required_tags, stored_form
+from lmmagic.rag.records import Changes, Filters, Passage, Passages
+from lmmagic.rag.rows import Layout, require_one_file
+from lmmagic.rag.updates import Update
 
-FORMAT, FORMAT_VERSION = "lmmagic.store", 1
 MODES = ("hybrid", "bm25", "vector")
 _BATCH = 1024
 _EMBEDDED_AT_ONCE = 128
-_PROBE = "The quick brown fox jumps over the lazy dog."
-_FUNCTION = "the function "
+_EXTRACTED_AT_ONCE = 16
 
 Mode = Literal["hybrid", "bm25", "vector"]
-Vectors = NDArray[np.float32]
-Embed = Callable[[list[str]], Any]
-
-
-@dataclass(frozen=True)
-class Manifest:
-    embedder: str
-    dimensions: int
-    probe: list[float]  # the start of one sentence's vector, which tells models of one name apart
-    format: str = FORMAT
-    version: int = FORMAT_VERSION
+Extractor = Callable[[str], Any]
 
 
 class BaseStore(ABC):
-    """`embedder` names a sentence-transformers model, or is a function from texts to vectors."""
+    """`embedder` names a sentence-transformers model, or is a function from texts to vectors.
+
+    `prompts` has what it reads before a "query" and a "passage", where the model does not say.
+    """
 
     _outages: tuple[type[Exception], ...] = ()
 
-    def __init__(self, name: str, embedder: str | Embed | None) -> None:
-        self.name, self._embedder = name, embedder
-        self._embed: Embed | None = None
+    def __init__(
+        self,
+        name: str,
+        embedder: str | Embed | None,
+        prompts: Mapping[str, str] | None,
+        folder: Path | None = None,
+    ) -> None:
+        self.name, self._folder = name, folder
+        self._embedder = Embedder(name, embedder, prompts)
+        self._layout = Layout(folder.parent if folder else None)
         self._lock = threading.RLock()
         with self._reporting():
             self._manifest()
@@ -78,56 +77,103 @@ class BaseStore(ABC):
         text_field: str = "text",
         encoding: str = "utf-8-sig",
         chunk_size: int = 1000,
-        extractor: Callable[[str], Any] | None = None,
+        extractor: Extractor | None = None,
         progress: bool = True,
     ) -> int:
         """Add strings, dicts, a DataFrame, files or folders. Returns the count of new passages.
 
-        Everything is read before anything is written, so a bad file changes nothing.
+        A file's passages replace its earlier ones. Everything is read before anything is written.
         """
-        from semantic_text_splitter import TextSplitter
+        splitter = _splitter(chunk_size)
+        reading = Reading(text_field, encoding, self._folder).read(documents)
+        return len(self._update(reading, splitter, extractor, progress).new)
+
+    def sync(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        text_field: str = "text",
+        encoding: str = "utf-8-sig",
+        chunk_size: int = 1000,
+        extractor: Extractor | None = None,
+        progress: bool = True,
+    ) -> Changes:
+        """Make the store match the folder's new, edited and deleted files. The rest of it stays."""
+        splitter, root = _splitter(chunk_size), files.absolute(folder)
+        if not root.is_dir():
+            raise DocumentError(f"There is no folder {folder}, so nothing was changed.")
+        reading = Reading(text_field, encoding, self._folder)
+        reading.read_folder(root)
+        update = self._update(reading, splitter, extractor, progress, root)
+        kinds = update.added, update.updated, update.removed, list(reading.unreadable)
+        return Changes(*([path.relative_to(root).as_posix() for path in one] for one in kinds))
+
+    def _update(
+        self,
+        reading: Reading,
+        splitter: Any,
+        extractor: Extractor | None,
+        progress: bool,
+        synced: Path | None = None,
+    ) -> Update:
         from tqdm import tqdm  # its text form: a widget bar would be saved with the notebook
 
-        require_number("chunk_size", chunk_size, Integral, 20, 1_000_000)
-        splitter = TextSplitter(chunk_size, overlap=chunk_size // 10)
-        read = list(read_documents(documents, text_field, encoding))
-        if empty := sum(not document.text for document in read):
-            warnings.warn(f"{empty} documents have no text, and were left out.", stacklevel=2)
-        passages = {p.id: p for document in read for p in document.passages(splitter)}
-        with self._lock, self._reporting():
-            known = self._known(list(passages)) if passages and self._manifest() else set()
-            new = [passage for passage in passages.values() if passage.id not in known]
-            probe = self._probe() if new else []
+        reading.warn()
+        loose = {p.id: p for document in reading.documents for p in document.passages(splitter)}
+        if not (loose or reading.files or synced):
+            return Update([], splitter, self._layout, False)
+        with self._writing():
+            manifest = self._manifest()
+            stored = self._passages() if reading.files or synced else []
+            update = Update(stored, splitter, self._layout, bool(manifest and manifest.version < 2))
+            update.take(list(reading.files.values()), synced)
+            known = self._known(list(loose)) if loose and manifest else set()
+            update.new += [passage for passage in loose.values() if passage.id not in known]
             shown = {"disable": not progress, "delay": 1, "leave": False}
-            with tqdm(total=len(new), unit="passage", **shown) as bar:
-                size = 16 if extractor else _BATCH
-                for start in range(0, len(new), size):
-                    batch = [_extended(p, extractor) for p in new[start : start + size]]
-                    self._add_batch(batch, probe, bar.update)
-            if passages:
+            with tqdm(total=len(update.new), unit="passage", **shown) as bar:
+                for batch in _batches(update.new, _EXTRACTED_AT_ONCE if extractor else _BATCH):
+                    extended = [_extended(passage, extractor) for passage in batch]
+                    self._write(extended, update.ids_by_text, advance=bar.update)
+            for batch in _batches(update.relabelled, _BATCH):
+                self._write(batch, update.ids_by_text, overwrites=True)
+            self._drop(update.stale)  # last, so that a process that is killed loses no text
+            if self._manifest():
                 self._index()
-        return len(new)
+        return update
 
-    def _add_batch(
-        self, passages: list[Passage], probe: list[float], advance: Callable[[int], Any]
+    def _write(
+        self,
+        passages: list[Passage],
+        ids_by_text: Mapping[str, str],
+        overwrites: bool = False,
+        advance: Callable[[int], Any] = int,
     ) -> None:
-        parts = []
-        for start in range(0, len(passages), _EMBEDDED_AT_ONCE):
-            parts.append(self._vectors(map(str, passages[start : start + _EMBEDDED_AT_ONCE])))
-            advance(len(parts[-1]))
-        if self._manifest() is None:
-            manifest = Manifest(self._embedder_name(None), parts[0].shape[1], probe)
-            self._create(json.dumps(asdict(manifest)), manifest.dimensions)
-        rows = [
-            {
-                "text": passage.text,
-                "indexed": str(passage),
-                "metadata": json.dumps(passage.metadata),
-                "tags": tags_of(passage.metadata),
-            }
-            for passage in passages
-        ]
-        self._insert([passage.id for passage in passages], rows, np.concatenate(parts))
+        """A text that the store holds already is not embedded again."""
+        manifest = self._manifest()
+        if manifest is None:
+            made = self._embedder.new_manifest()
+            self._create(made.to_json(), made.dimensions)
+            manifest = self._manifest() or made
+        texts = list(map(str, passages))
+        twins = {text: ids_by_text[text] for text in texts if text in ids_by_text}
+        stored = self._stored_vectors(list(twins.values())) if twins else {}
+        vectors = {text: stored[id] for text, id in twins.items() if id in stored}
+        unseen = [text for text in dict.fromkeys(texts) if text not in vectors]
+        advance(len(texts) - len(unseen))
+        for some in _batches(unseen, _EMBEDDED_AT_ONCE):
+            vectors.update(
+                zip(some, self._embedder.vectors(some, "passage", manifest), strict=True)
+            )
+            advance(len(some))
+        ids, rows = [p.id for p in passages], list(map(self._layout.row, passages))
+        self._insert(ids, rows, np.stack([vectors[text] for text in texts]), overwrites)
+
+    def _drop(self, passages: list[Passage]) -> None:
+        for batch in _batches(passages, _BATCH):
+            self._delete_ids([passage.id for passage in batch])
+
+    def _passages(self) -> list[Passage]:
+        return [self._layout.passage(*row) for row in self._rows()] if self._manifest() else []
 
     def search(
         self, query: str, k: int = 5, filters: Filters | None = None, mode: Mode = "hybrid"
@@ -140,20 +186,28 @@ class BaseStore(ABC):
             raise OptionError(f"mode is one of {', '.join(MODES)}, not {mode!r}.")
         tags = required_tags(filters)
         with self._reporting():
-            if not (self._manifest() and query.strip() and all(tags)):
+            if not ((manifest := self._manifest()) and query.strip() and all(tags)):
                 return Passages()
-            vector = None if mode == "bm25" else self._vectors([query])[0]
+            vector = (
+                None if mode == "bm25" else self._embedder.vectors([query], "query", manifest)[0]
+            )
             found = self._query(None if mode == "vector" else query, vector, tags, k)
-        return Passages(
-            Passage(id, row["text"], json.loads(row["metadata"]), score) for id, row, score in found
-        )
+        return Passages(self._layout.passage(*one) for one in found)
 
-    def remove(self, filters: Filters) -> int:
-        """Delete the passages that match, as in `remove({"source": "old.md"})`."""
+    def remove(self, filters: Filters | os.PathLike[str]) -> int:
+        """Delete the passages of a file or a folder, given as a `Path`, or those that match."""
+        if isinstance(filters, os.PathLike):
+            with self._writing():
+                root = files.absolute(filters)
+                doomed = [p for p in self._passages() if p.file and p.file.is_relative_to(root)]
+                self._drop(doomed)
+            return len(doomed)
         if not (tags := required_tags(filters)):
             raise OptionError("remove needs a filter. To drop everything, delete the store itself.")
-        with self._lock, self._reporting():
+        with self._writing():
             count = self._count(tags) if self._manifest() and all(tags) else 0
+            if count and "source" in filters:
+                require_one_file(filters, self._passages())
             if count:
                 self._delete(tags)
         return count
@@ -163,55 +217,14 @@ class BaseStore(ABC):
         text = self._read_manifest()
         if text is None:
             return None
-        try:
-            fields = json.loads(text)
-            if fields["format"] != FORMAT:
-                raise ValueError
-            require_version(self.name, fields["version"], FORMAT_VERSION, StoreError)
-            manifest = Manifest(**fields)
-        except (ValueError, TypeError, KeyError):
-            raise StoreError(f"{self.name} holds data that is not an lmmagic store.") from None
-        ours, theirs = self._embedder_name(manifest), manifest.embedder
-        if ours.rpartition("/")[2] != theirs.rpartition("/")[2]:
-            raise self._mismatch(manifest, ours)
+        manifest = Manifest.from_json(text, self.name)
+        self._embedder.require_match(manifest)
         return manifest
 
-    def _embedder_name(self, manifest: Manifest | None) -> str:
-        given = self._embedder or (manifest.embedder if manifest else DEFAULT_EMBEDDER)
-        if isinstance(given, str):
-            return given
-        return _FUNCTION + getattr(given, "__name__", type(given).__name__)
-
-    def _mismatch(self, manifest: Manifest, ours: str) -> StoreError:
-        return StoreError(
-            f"{self.name} was embedded with {manifest.embedder}, so {ours} cannot be used on it. "
-            "Give the store its own embedder, or make a new store."
-        )
-
-    def _vectors(self, texts: Iterable[str]) -> Vectors:
-        with self._lock:
-            self._embed = embed = self._embed or self._checked_embedder()
-            return _unit_vectors(embed, list(texts))
-
-    def _checked_embedder(self) -> Embed:
-        manifest = self._manifest()
-        name = self._embedder_name(manifest)
-        if callable(self._embedder):
-            embed: Embed = getattr(self._embedder, "encode", self._embedder)
-        elif name.startswith(_FUNCTION):
-            raise StoreError(f"{self.name} was embedded with {name}. Pass it as embedder=.")
-        else:
-            with whole_imports():
-                embed = sentence_embedder(name)
-        if manifest:
-            (vector,) = _unit_vectors(embed, [_PROBE])
-            is_same_size = len(vector) == manifest.dimensions
-            if not (is_same_size and np.allclose(vector[:32], manifest.probe, atol=0.01)):
-                raise self._mismatch(manifest, "another model of that name")
-        return embed
-
-    def _probe(self) -> list[float]:
-        return [round(float(value), 4) for value in self._vectors([_PROBE])[0][:32]]
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self._lock, self._reporting():
+            yield
 
     @contextlib.contextmanager
     def _reporting(self) -> Iterator[None]:
@@ -234,7 +247,16 @@ class BaseStore(ABC):
         """At least those of the ids that are stored."""
 
     @abstractmethod
-    def _insert(self, ids: list[str], rows: list[dict[str, Any]], vectors: Vectors) -> None: ...
+    def _rows(self) -> Iterable[tuple[str, Any]]:
+        """Every id, with its row's text and metadata."""
+
+    @abstractmethod
+    def _stored_vectors(self, ids: list[str]) -> dict[str, Vectors]: ...
+
+    @abstractmethod
+    def _insert(
+        self, ids: list[str], rows: list[dict[str, Any]], vectors: Vectors, overwrites: bool
+    ) -> None: ...
 
     @abstractmethod
     def _index(self) -> None:
@@ -252,16 +274,22 @@ class BaseStore(ABC):
     @abstractmethod
     def _delete(self, tags: list[list[str]]) -> None: ...
 
-
-def _unit_vectors(embed: Embed, texts: list[str]) -> Vectors:
-    vectors = np.asarray(embed(texts), np.float32)
-    if vectors.ndim != 2 or len(vectors) != len(texts) or not np.isfinite(vectors).all():
-        raise StoreError("An embedder takes a list of texts and gives a finite vector for each.")
-    unit: Vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
-    return unit
+    @abstractmethod
+    def _delete_ids(self, ids: list[str]) -> None: ...
 
 
-def _extended(passage: Passage, extractor: Callable[[str], Any] | None) -> Passage:
+def _splitter(chunk_size: int) -> Any:
+    from semantic_text_splitter import TextSplitter
+
+    require_number("chunk_size", chunk_size, Integral, 20, 1_000_000)
+    return TextSplitter(chunk_size, overlap=chunk_size // 10)
+
+
+def _batches(items: list[Any], size: int) -> Iterator[list[Any]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def _extended(passage: Passage, extractor: Extractor | None) -> Passage:
     """The id stays, so that adding the document again asks no model."""
     if extractor is None:
         return passage

@@ -17,6 +17,6 @@ class DocumentError(LMMagicError, ValueError):
 
 def require_packages(**packages: str) -> None:
     """Each keyword is a module, and its value the package that brings it."""
-    packages |= {"semantic_text_splitter": "semantic-text-splitter"}
+    packages |= {"semantic_text_splitter": "semantic-text-splitter", "xberg": "xberg"}
     if missing := [p for module, p in packages.items() if not importlib.util.find_spec(module)]:
         raise StoreError(f"This store needs more packages: pip install {' '.join(missing)}")

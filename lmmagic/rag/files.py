@@ -5,15 +5,18 @@ from __future__ import annotations
 import csv
 import itertools
 import json
+import os
 import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from lmmagic.rag import conversion
 from lmmagic.rag.errors import DocumentError
 
-SUFFIXES = (".txt", ".md", ".csv", ".tsv", ".jsonl")
+SUFFIXES = (".txt", ".md", ".csv", ".tsv", ".jsonl", *conversion.MEDIA_TYPES)
+_HIDDEN = (".", "~$", "__MACOSX")
 Record = tuple[str, Any]  # where it stands, for messages, and a string or a dict
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 20
@@ -21,30 +24,54 @@ _NUMBER_LIKE = re.compile(r"[-+$€£]?\d[\d.,\s]*([eE][-+]?\d+)?\s?[%€]?")
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]*[1-9]|\.0)?")
 
 
-def files_under(path: Path) -> list[Path]:
-    if not path.exists():
-        raise DocumentError(f"There is no file or folder {path}. Give a text as {{'text': ...}}.")
-    if not path.is_dir():
-        return [path]
-    found = [
-        file
-        for file in sorted(path.rglob("*"))
-        if file.is_file()
-        and not any(p.startswith((".", "~$")) for p in file.relative_to(path).parts)
-    ]
-    readable = [file for file in found if file.suffix.lower() in SUFFIXES]
-    if not readable:
-        raise DocumentError(f"The folder {path} has no {', '.join(SUFFIXES)} file.")
+def absolute(given: str | os.PathLike[str]) -> Path:
+    """One spelling for each file. A link to a file counts as a file of the folder that holds it."""
+    path = Path(given).expanduser()
+    return path.parent.resolve() / path.name if path.is_file() else path.resolve()
+
+
+def files_under(folder: Path, ignored: Path | None) -> list[Path]:
+    """Those that can be read. `ignored` is a store that lies among them."""
+    found = []
+    for parent, folders, names in os.walk(folder, onerror=_warn_of_folder):
+        here = Path(parent)
+        # A browser saves a page's images, scripts and advertisements in a folder beside it.
+        attachments = {
+            f"{Path(n).stem}_files" for n in names if n.lower().endswith(conversion.HTML)
+        }
+        folders[:] = [
+            name
+            for name in folders
+            if not (name.startswith(_HIDDEN) or name in attachments or here / name == ignored)
+        ]
+        found += [here / name for name in names if not name.startswith(_HIDDEN)]
+    found = sorted(filter(Path.is_file, found))
     if others := [file.name for file in found if file.suffix.lower() not in SUFFIXES]:
-        names = ", ".join(others[:3]) + ", …" * (len(others) > 3)
-        warnings.warn(f"{len(others)} files of other formats were left out: {names}", stacklevel=2)
-    return readable
+        names_shown = ", ".join(others[:3]) + ", …" * (len(others) > 3)
+        message = f"{len(others)} files of other formats were left out: {names_shown}"
+        warnings.warn(message, stacklevel=2)
+    return [file for file in found if file.suffix.lower() in SUFFIXES]
+
+
+def _warn_of_folder(error: OSError) -> None:
+    warnings.warn(f"{error.filename} cannot be read: {error.strerror}.", stacklevel=2)
 
 
 def read_file(path: Path, text_field: str, encoding: str) -> Iterator[Record]:
+    """For a file of text or rows. The other formats are converted."""
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise DocumentError(f"{path} is none of {', '.join(SUFFIXES)}. Add its text instead.")
+    text = read_text(path, encoding)
+    if suffix == ".jsonl":
+        yield from _json_lines(path, text)
+    elif suffix in (".csv", ".tsv") and text.strip():
+        yield from _table(path, text, text_field)
+    else:
+        yield str(path), text
+
+
+def read_text(path: Path, encoding: str) -> str:
     advice = "Save it as UTF-8, or name its encoding, as in encoding='cp1252' or 'utf-16'."
     try:
         text = path.read_text(encoding=encoding)
@@ -56,12 +83,7 @@ def read_file(path: Path, text_field: str, encoding: str) -> Iterator[Record]:
         raise DocumentError(f"{path} cannot be read: {error}.") from None
     if "\0" in text:
         raise DocumentError(f"{path} holds NUL bytes, so it is not plain text. {advice}")
-    if suffix == ".jsonl":
-        yield from _json_lines(path, text)
-    elif suffix in (".csv", ".tsv") and text.strip():
-        yield from _table(path, text, text_field)
-    else:
-        yield str(path), text
+    return text
 
 
 def _json_lines(path: Path, text: str) -> Iterator[Record]:

@@ -23,7 +23,7 @@ def stored_form(value: Any) -> Any:
 
 def tags_of(metadata: Mapping[str, Any]) -> list[str]:
     """A list in the metadata matches each of its items."""
-    return [_tag(key, item) for key, value in metadata.items() for item in _items(value)]
+    return [_tag(key, item) for key, value in metadata.items() for item in listed(value)]
 
 
 def required_tags(filters: Filters | None) -> list[list[str]]:
@@ -32,12 +32,12 @@ def required_tags(filters: Filters | None) -> list[list[str]]:
         raise OptionError(f"filters is a dict such as {{'year': 2020}}, not {filters!r:.60}.")
     filters = stored_form(dict(filters or {}))
     for key, value in filters.items():
-        if any(item is None or isinstance(item, Mapping) for item in _items(value)):
+        if any(item is None or isinstance(item, Mapping) for item in listed(value)):
             raise OptionError(f"The filter on {key} takes a value or a list, not {value!r:.60}.")
     return [tags_of({key: value}) for key, value in filters.items()]
 
 
-def _items(value: Any) -> list[Any]:
+def listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lmmagic.rag.base_store import BaseStore, Embed, Vectors
+import numpy as np
+
+from lmmagic.rag.base_store import BaseStore
+from lmmagic.rag.embedder import Embed, Vectors
 from lmmagic.rag.errors import StoreError, require_packages
 
 _TABLE = "passages"
@@ -24,13 +28,29 @@ class Store(BaseStore):
 
     _outages = (OSError, RuntimeError)
 
-    def __init__(self, path: str | os.PathLike[str], embedder: str | Embed | None = None) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        embedder: str | Embed | None = None,
+        *,
+        prompts: Mapping[str, str] | None = None,
+    ) -> None:
         require_packages(lancedb="lancedb")
         self.path = Path(path).expanduser().absolute()
         if self.path.is_file():
             raise StoreError(f"{path} is a file. A store is a folder; give files to its add.")
         self._table: Any = None
-        super().__init__(os.fspath(path), embedder)
+        super().__init__(os.fspath(path), embedder, prompts, self.path.resolve())
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        """Processes take turns. The system lifts the lock of one that is killed."""
+        from filelock import FileLock
+
+        with super()._writing():
+            self._manifest()  # before the lock's file makes a folder that is gone reappear
+            with FileLock(self.path / ".lock"):
+                yield
 
     def _database(self) -> Any:
         import lancedb
@@ -65,12 +85,26 @@ class Store(BaseStore):
     def _known(self, ids: list[str]) -> set[str]:
         return set(self._table.search().select(["id"]).limit(None).to_arrow()["id"].to_pylist())
 
-    def _insert(self, ids: list[str], rows: list[dict[str, Any]], vectors: Vectors) -> None:
+    def _rows(self) -> Iterable[tuple[str, Any]]:
+        rows = self._table.search().select(["id", "text", "metadata"]).limit(None).to_list()
+        return ((row["id"], row) for row in rows)
+
+    def _stored_vectors(self, ids: list[str]) -> dict[str, Vectors]:
+        found = self._table.search().where(_among(ids)).select(["id", "vector"]).limit(None)
+        return {row["id"]: np.asarray(row["vector"], np.float32) for row in found.to_list()}
+
+    def _insert(
+        self, ids: list[str], rows: list[dict[str, Any]], vectors: Vectors, overwrites: bool
+    ) -> None:
         import pyarrow as pa
 
         columns: dict[str, Any] = {name: [row[name] for row in rows] for name in rows[0]}
         columns["vector"] = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
-        self._table.add(pa.table({"id": ids, **columns}, schema=self._table.schema))
+        data = pa.table({"id": ids, **columns}, schema=self._table.schema)
+        if overwrites:
+            self._table.merge_insert("id").when_matched_update_all().execute(data)
+        else:
+            self._table.add(data)
 
     def _index(self) -> None:
         from lancedb.index import FTS, IvfSq, LabelList
@@ -121,6 +155,14 @@ class Store(BaseStore):
 
     def _delete(self, tags: list[list[str]]) -> None:
         self._table.delete(_condition(tags))
+
+    def _delete_ids(self, ids: list[str]) -> None:
+        self._table.delete(_among(ids))
+
+
+def _among(ids: list[str]) -> str:
+    quoted = ("'" + id.replace("'", "''") + "'" for id in ids)
+    return f"id IN ({', '.join(quoted)})"
 
 
 def _condition(tags: list[list[str]]) -> str:

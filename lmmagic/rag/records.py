@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Protocol
 
 Filters = Mapping[str, Any]
@@ -15,10 +16,28 @@ class Passage:
     text: str
     metadata: dict[str, Any] = field(default_factory=dict, hash=False)
     score: float = 0.0
+    file: Path | None = None  # the one that it was read from, whatever the metadata says
+    headings: tuple[str, ...] = ()  # those that it stands under, the outermost first
+    page: int | None = None  # of a PDF, or the number of a slide
+
+    @property
+    def heading(self) -> str:
+        """Its title and its headings, which are searched and read along with its text."""
+        parts = [self.metadata.get("title"), *self.headings]
+        return " > ".join(dict.fromkeys(str(part) for part in parts if part))
+
+    @property
+    def place(self) -> str:
+        """Where to look it up, as in "handbook.pdf, page 3, Holidays > USA"."""
+        source = self.metadata.get("source")
+        if self.file and not self.file.as_posix().endswith(f"/{source}"):
+            source = self.file.name
+        unit = "slide" if self.file and self.file.suffix.lower() == ".pptx" else "page"
+        parts = [source, self.page and f"{unit} {self.page}", self.heading]
+        return ", ".join(str(part) for part in parts if part)
 
     def __str__(self) -> str:
-        title = self.metadata.get("title")
-        return f"{title}: {self.text}" if title else self.text
+        return f"{self.heading}: {self.text}" if self.heading else self.text
 
 
 class Passages(list[Passage]):
@@ -48,3 +67,13 @@ class Search:
 class Fallback:
     stage: int
     reason: str
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What `sync` did, as the files' paths within the folder."""
+
+    added: list[str]
+    updated: list[str]
+    removed: list[str]
+    unreadable: list[str]  # their passages stay as they were

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from lmmagic.rag.base_store import BaseStore, Embed, Vectors
+import numpy as np
+
+from lmmagic.rag.base_store import BaseStore
+from lmmagic.rag.embedder import Embed, Vectors
 from lmmagic.rag.errors import StoreError, require_packages
 
 _AT_ONCE = 200
@@ -16,7 +19,14 @@ _ALPHA = 0.5  # BM25 and the vectors count alike
 class WeaviateStore(BaseStore):
     """The client stays the caller's, to connect and to close. Vectors are made on this side."""
 
-    def __init__(self, client: Any, collection: str, embedder: str | Embed | None = None) -> None:
+    def __init__(
+        self,
+        client: Any,
+        collection: str,
+        embedder: str | Embed | None = None,
+        *,
+        prompts: Mapping[str, str] | None = None,
+    ) -> None:
         require_packages(weaviate="weaviate-client")
         from weaviate.exceptions import WeaviateBaseError
 
@@ -24,7 +34,7 @@ class WeaviateStore(BaseStore):
         self._client = client
         self._collection = client.collections.use(collection)
         self._description: str | None = None
-        super().__init__(collection, embedder)
+        super().__init__(collection, embedder, prompts)
 
     def _read_manifest(self) -> str | None:
         if self._description is None and self._client.collections.exists(self.name):
@@ -48,19 +58,25 @@ class WeaviateStore(BaseStore):
             ],
         )
 
+    def _fetched(self, ids: list[str], **options: Any) -> Iterator[Any]:
+        for some in _id_filters(ids):
+            query = self._collection.query
+            yield from query.fetch_objects(filters=some, limit=_AT_ONCE, **options).objects
+
     def _known(self, ids: list[str]) -> set[str]:
-        from weaviate.classes.query import Filter
+        return {stored.uuid.hex for stored in self._fetched(ids)}
 
-        known: set[str] = set()
-        for start in range(0, len(ids), _AT_ONCE):
-            some = Filter.by_id().contains_any(
-                [uuid.UUID(id) for id in ids[start : start + _AT_ONCE]]
-            )
-            found = self._collection.query.fetch_objects(filters=some, limit=_AT_ONCE)
-            known.update(stored.uuid.hex for stored in found.objects)
-        return known
+    def _rows(self) -> Iterable[tuple[str, Any]]:
+        return ((stored.uuid.hex, stored.properties) for stored in self._collection.iterator())
 
-    def _insert(self, ids: list[str], rows: list[dict[str, Any]], vectors: Vectors) -> None:
+    def _stored_vectors(self, ids: list[str]) -> dict[str, Vectors]:
+        found = self._fetched(ids, include_vector=True)
+        return {one.uuid.hex: np.asarray(one.vector["default"], np.float32) for one in found}
+
+    def _insert(
+        self, ids: list[str], rows: list[dict[str, Any]], vectors: Vectors, overwrites: bool
+    ) -> None:
+        """Weaviate overwrites an object of the same id in any case."""
         from weaviate.classes.data import DataObject
 
         objects = [
@@ -98,6 +114,18 @@ class WeaviateStore(BaseStore):
             pass  # the server bounds how many one call deletes
         if left := self._count(tags):
             raise StoreError(f"{self.name} kept {left} of the passages that were to be removed.")
+
+    def _delete_ids(self, ids: list[str]) -> None:
+        for some in _id_filters(ids):
+            if left := self._collection.data.delete_many(some).failed:
+                raise StoreError(f"{self.name} kept {left} passages that are out of date.")
+
+
+def _id_filters(ids: list[str]) -> Iterator[Any]:
+    from weaviate.classes.query import Filter
+
+    for start in range(0, len(ids), _AT_ONCE):
+        yield Filter.by_id().contains_any([uuid.UUID(id) for id in ids[start : start + _AT_ONCE]])
 
 
 def _filter(tags: list[list[str]]) -> Any:

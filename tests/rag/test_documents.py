@@ -1,5 +1,9 @@
 """Files as people save them give the passages of clean ones, or a message."""
 
+import asyncio
+import http.server
+import json
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -7,26 +11,24 @@ import pandas
 import pytest
 
 from lmmagic import rag
-from lmmagic.rag.documents import read_documents
+from lmmagic.rag.documents import Reading
 from tests.support.rag_toys import hashed_words
+from tests.support.sample_files import docx, pdf, pptx
 
 CSV = 'text,year,zip\n"Café, open",1999,007\n"Two\nlines",,012\n'
 ROWS = [("Café, open", {"year": 1999, "zip": "007"}), ("Two\nlines", {"zip": "012"})]
 
 
 def read(given, text_field="text", encoding="utf-8-sig"):
-    documents = read_documents(given, text_field, encoding)
-    return [(d.text, {k: v for k, v in d.metadata.items() if k != "source"}) for d in documents]
+    reading = Reading(text_field, encoding).read(given)
+    reading.warn()
+    documents = [*reading.documents, *(d for f in reading.files.values() for d in f.documents)]
+    return [(section.text, d.metadata) for d in documents for section in d.sections]
 
 
-@pytest.fixture
-def saved(tmp_path):
-    def save(name, content):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return tmp_path / name
-
-    return save
+def places(path):
+    (file,) = Reading().read(path).files.values()
+    return [(one.text, one.headings, one.page) for one in file.documents[0].sections]
 
 
 @pytest.mark.parametrize(
@@ -60,9 +62,10 @@ def test_numbers_that_could_be_read_two_ways_stay_text_with_a_warning(saved):
 
 
 def test_a_folder(saved, tmp_path):
-    saved("b.md", "# B"), saved("in/a.txt", "A\r\n"), saved(".git/c.txt", "C"), saved("d.pdf", "D")
-    with pytest.warns(UserWarning, match="left out: d.pdf"):
-        assert read(str(tmp_path)) == [("# B", {}), ("A", {})]
+    saved("b.md", "# B"), saved("in/a.txt", "A\r\n"), saved(".git/c.txt", "C"), saved("d.png", "D")
+    saved("e.html", "<p>E</p>"), saved("e_files/frame.html", "<p>Buy now</p>")
+    with pytest.warns(UserWarning, match="left out: d.png"):
+        assert read(str(tmp_path)) == [("B", {}), ("E", {}), ("A", {})]
 
 
 def test_files_of_one_name_keep_their_folders(saved, tmp_path):
@@ -101,7 +104,7 @@ def test_a_text_never_pulls_a_file_in(saved, tmp_path):
         ("a.jsonl", '{"text": "A"}\n{"text": \n', "line 2"),
         ("a.jsonl", '{"txt": "A"}', "line 1 has no 'text'.*Did you mean txt"),
         ("a.jsonl", '{"text": 5}', "not a string"),
-        ("a.pdf", "", "is none of"),
+        ("a.xlsx", "", "is none of"),
     ],
 )
 def test_a_bad_file_is_named_and_changes_nothing(saved, tmp_path, name, content, message):
@@ -127,3 +130,103 @@ def test_long_text_is_chunked_whole(tmp_path):
     assert max(len(chunk.text) for chunk in chunks) <= 300
     assert sorted(chunk.metadata["chunk"] for chunk in chunks) == list(range(1, len(store) + 1))
     assert all(any(sentence in chunk.text for chunk in chunks) for sentence in sentences)
+
+
+USA, SPAIN = "Staff get 15 days, and café vouchers.", "Staff get 22 days, and no more than that."
+LEAVE = [(USA, ("Leave", "USA"), None), (SPAIN, ("Leave", "Spain"), None)]
+MARKDOWN = f"# Leave\n\n## USA\n\n{USA}\n\n## Spain\n\n{SPAIN}\n"
+RST = f"Leave\n=====\n\nUSA\n---\n\n{USA}\n\nSpain\n-----\n\n{SPAIN}\n"
+BODY = f"<h2>USA</h2><p>{USA}</p><h2>Spain</h2><p>{SPAIN}</p>"
+CLUTTER = "<style>p{}</style><script>var a</script><nav><a href=/>Home</a></nav><!-- note -->"
+CELLS = [{"cell_type": "markdown", "metadata": {}, "source": MARKDOWN.splitlines(True)}]
+NOTEBOOK = json.dumps(
+    {"cells": CELLS, "metadata": {}, "nbformat": 4, "nbformat_minor": 4}, indent=1
+)
+SAVED_WAYS = {
+    "clean.md": MARKDOWN,
+    "windows.MD": "\ufeff" + MARKDOWN.replace("\n", "\r\n"),
+    "wrapped.md": RST.replace("15 days, ", "**15\xa0days**,\n").replace("é", "e\u0301"),
+    "clean.rst": RST,
+    "windows.rst": "\ufeff" + RST.replace("\n", "\r\n"),
+    "clean.html": f"<h1>Leave</h1>{BODY}",
+    "titled.html": f"<html><head><title>Leave</title></head><body>{CLUTTER}{BODY}</body></html>",
+    "entities.HTM": "<H1>Leave</H1>"
+    + BODY.replace("é", "&eacute;").replace("15 ", "<b>15</b>&nbsp;"),
+    "western.html": f"<meta charset=windows-1252><h1>Leave</h1>{BODY}".encode("cp1252"),
+    "wide.html": f"<h1>Leave</h1>{BODY}".encode("utf-16"),
+    "clean.ipynb": NOTEBOOK,
+    "windows.ipynb": "\ufeff" + NOTEBOOK.replace("\n", "\r\n"),
+    "clean.docx": docx("# Leave", "## USA", USA, "## Spain", SPAIN),
+    "edited.docx": docx("# Le|ave", "", "## USA", USA.replace("15", "1|5|"), "", "## Spain", SPAIN),
+}
+
+
+@pytest.mark.parametrize("name", SAVED_WAYS)
+def test_each_format_gives_the_same_sections(saved, name):
+    assert places(saved(name, SAVED_WAYS[name])) == LEAVE
+
+
+def test_pages_and_slides_are_numbered_and_headings_run_on(saved):
+    first = ["# Leave", USA, "Ask your manager before you book, and then tell the"]
+    path = saved("a.pdf", pdf(first, ["office in writing. Unused days are lost.", SPAIN]))
+    (one, two) = places(path)
+    assert one[0].endswith("tell the office in writing.") and one[1:] == (("Leave",), 1)
+    assert two[0].startswith("Unused days") and two[1:] == (("Leave",), 2)
+    path = saved("a.pptx", pptx(("USA", USA), ("", ""), ("Spain", SPAIN)))
+    assert places(path) == [(USA, ("USA",), 1), (SPAIN, ("Spain",), 3)]
+
+
+def test_markdown_keeps_its_words(saved):
+    text = "---\nby: Ada\n---\n# Use\n```\n# no heading\n```\n| Option | Use |\n|-|-|\n| `-d` | Dry run |\n\n2. Give <name>."
+    assert places(saved("a.md", text)) == [
+        ("by: Ada", (), None),
+        ("# no heading\nOption: -d; Use: Dry run\n2. Give <name>.", ("Use",), None),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("scan.pdf", pdf([]), "scan.pdf holds no text. If it is a scan"),
+        ("cut.pdf", pdf([USA], [SPAIN])[:-200], "cut.pdf is damaged"),
+        ("empty.pdf", b"", "empty.pdf is damaged"),
+        ("cut.docx", docx(USA)[:100], "cut.docx is damaged"),
+        ("text.pptx", b"Plain text", "text.pptx is damaged"),
+        ("cut.ipynb", NOTEBOOK[:50], "cut.ipynb is damaged"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 12 else "",
+)
+def test_a_scanned_or_damaged_file_is_named_and_loses_no_other(saved, name, content, message):
+    bad, good = saved(name, content), saved("good.txt", "Fine.")
+    for given in [bad, good], bad.parent:
+        with pytest.warns(UserWarning, match=message):
+            assert read(given) == [("Fine.", {})]
+    with pytest.raises(rag.DocumentError, match=message):
+        read(bad)
+
+
+def test_scanned_pages_among_others_are_named(saved):
+    with pytest.warns(UserWarning, match="a.pdf has blank or scanned pages, with no text: 1"):
+        assert places(saved("a.pdf", pdf([], [USA]))) == [(USA, (), 2)]
+
+
+def test_a_page_is_converted_under_a_running_loop_and_nothing_is_fetched(saved):
+    asked = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            self.send_error(404)
+
+    async def as_in_a_notebook(path):
+        return places(path)
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        at = f"http://127.0.0.1:{server.server_port}/a"
+        page = f"<link rel=stylesheet href={at}><img src={at}><p>See <a href={at}>our site</a>.</p>"
+        try:
+            found = asyncio.run(as_in_a_notebook(saved("a.html", page)))
+        finally:
+            server.shutdown()
+    assert (found, asked) == ([("See our site.", (), None)], [])

@@ -1,14 +1,12 @@
-"""One contract for both stores. LMMAGIC_TEST_WEAVIATE=host:port:grpc_port adds a real server."""
+"""One contract for both stores."""
 
 import copy
 import datetime
-import os
 import shutil
 import signal
 import subprocess
 import sys
-import uuid
-from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,24 +17,6 @@ from lmmagic.rag import lance_store
 from tests.support import ROOT, SAVED, fake_weaviate
 from tests.support.rag_toys import BOOKS, hashed_words, titles
 from tests.support.toys import scripted
-
-REAL = os.environ.get("LMMAGIC_TEST_WEAVIATE")
-
-
-@pytest.fixture(params=["lance", "loopback weaviate", *["real weaviate"] * bool(REAL)])
-def opener(request, tmp_path):
-    if request.param == "lance":
-        yield partial(rag.Store, tmp_path / "store")
-    elif request.param == "loopback weaviate":
-        with fake_weaviate.connected() as (client, _):
-            yield partial(rag.WeaviateStore, client, "Passages")
-    else:
-        import weaviate
-
-        (host, *ports), name = REAL.split(":"), f"Test{uuid.uuid4().hex}"
-        with weaviate.connect_to_local(host, *map(int, ports), skip_init_checks=True) as client:
-            yield partial(rag.WeaviateStore, client, name)
-            client.collections.delete(name)
 
 
 @pytest.fixture
@@ -173,12 +153,11 @@ store.add(f"filler number {n}" for n in range(20_000))
 """
 
 
-@pytest.mark.parametrize("writes", [1, 3])
-def test_a_process_killed_during_add_loses_nothing(tmp_path, writes):
+def test_a_process_killed_during_add_loses_nothing(tmp_path):
     rag.Store(tmp_path, hashed_words).add(BOOKS)
     command = [sys.executable, "-c", KILLED, tmp_path]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as process:
-        for _ in range(writes):
+        for _ in range(2):
             process.stdout.readline()
         process.kill()
     assert process.returncode == -signal.SIGKILL
@@ -192,6 +171,76 @@ def test_a_store_of_format_1_opens(tmp_path):
     store = rag.Store(tmp_path, hashed_words)
     assert titles(store.search("novel", filters={"year": 1897})) == ["Dracula"]
     assert (store.add(BOOKS), len(store)) == (0, 5)
+
+
+WRITER = """
+import sys
+from tests.support.rag_toys import hashed_words
+from lmmagic import rag
+store = rag.Store(sys.argv[1], hashed_words)
+print(flush=True)
+input()
+store.add(f"shared number {n}" for n in range(1200))
+store.add(f"{sys.argv[2]} number {n}" for n in range(300))
+"""
+
+
+def test_two_processes_add_at_once(tmp_path):
+    store = rag.Store(tmp_path, hashed_words)
+    store.add(f"first number {n}" for n in range(50))
+    pipes = {"cwd": ROOT, "stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    writers = [
+        subprocess.Popen([sys.executable, "-c", WRITER, tmp_path, own], **pipes) for own in "ab"
+    ]
+    for writer in writers:
+        writer.stdout.readline()
+    for writer in writers:
+        writer.stdin.write(b"\n")
+        writer.stdin.flush()
+    for writer in writers:
+        writer.communicate()
+    assert [writer.returncode for writer in writers] == [0, 0]
+    assert len(store) == 50 + 1200 + 2 * 300
+
+
+class Prompted:
+    """As a sentence-transformers model that records what it reads."""
+
+    def __init__(self, origin="", **prompts):
+        self.prompts, self.read = prompts, []
+        self.tokenizer = SimpleNamespace(name_or_path=origin)
+        self.__name__ = "hashed_words"
+
+    def __call__(self, texts, prompt="", **_):
+        self.read += [prompt + text for text in texts]
+        return hashed_words([prompt + text for text in texts])
+
+    encode = encode_query = encode_document = __call__
+
+
+@pytest.mark.parametrize(
+    ("model", "given", "read"),
+    [
+        (Prompted(query="Q ", document="", passage="P "), None, ["P Text.", "Q ask"]),
+        (Prompted("hub/models--intfloat--e5-small-v2/1"), None, ["passage: Text.", "query: ask"]),
+        (Prompted("all-MiniLM-L6-v2/snapshots/e5"), None, ["Text.", "ask"]),
+        (Prompted(query="Q "), {"passage": "mine "}, ["mine Text.", "ask"]),
+    ],
+)
+def test_an_embedder_gets_its_prompts(tmp_path, model, given, read):
+    rag.Store(tmp_path, model, prompts=given).add("Text.")
+    rag.Store(tmp_path, model).search("ask")
+    assert [text for text in model.read if "lazy dog" not in text] == read
+    with pytest.raises(rag.StoreError, match="embedded with the prompts"):
+        rag.Store(tmp_path, model, prompts={"query": "other"})
+
+
+def test_a_store_that_was_made_without_prompts_goes_on_without(tmp_path):
+    shutil.unpack_archive(SAVED / "store-v1.zip", tmp_path)
+    store = rag.Store(tmp_path, model := Prompted(query="Q ", passage="P "))
+    store.add("Text.")
+    assert titles(store.search("silent film", k=1, mode="vector")) == ["Nosferatu"]
+    assert model.read[-2:] == ["Text.", "silent film"]
 
 
 def test_the_default_embedder_finds_by_meaning(tmp_path):

@@ -85,13 +85,15 @@ class Servicer(weaviate_pb2_grpc.WeaviateServicer):
         vectors = request.hybrid_search.vectors or request.near_vector.vectors
         scored = []
         for key, stored in self.matching(request).items():
+            if request.after and key <= request.after:
+                continue
             score = len(words(text) & words(stored["indexed"]))
             if score or not request.HasField("bm25_search"):
                 scored.append(
                     (score + (vector_of(vectors) @ stored["vector"] if vectors else 0), key, stored)
                 )
         reply = search_get_pb2.SearchReply()
-        for score, key, stored in sorted(scored, key=lambda entry: -entry[0])[: request.limit]:
+        for score, key, stored in sorted(scored, key=lambda e: (-e[0], e[1]))[: request.limit]:
             metadata = {
                 "score": score,
                 "score_present": True,
@@ -99,6 +101,12 @@ class Servicer(weaviate_pb2_grpc.WeaviateServicer):
                 "distance_present": True,
             }
             result = reply.results.add(metadata={"id_as_bytes": uuid.UUID(key).bytes, **metadata})
+            if request.metadata.vector:
+                result.metadata.vectors.add(
+                    name="default",
+                    vector_bytes=stored["vector"].tobytes(),
+                    type=base_pb2.Vectors.VECTOR_TYPE_SINGLE_FP32,
+                )
             for name in ("text", "metadata"):
                 result.properties.non_ref_props.fields[name].text_value = stored[name]
         return reply

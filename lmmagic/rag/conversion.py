@@ -1,0 +1,96 @@
+"""PDF, Word, PowerPoint, HTML, notebooks and reStructuredText as Markdown, through xberg."""
+
+from __future__ import annotations
+
+import asyncio
+import warnings
+from codecs import BOM_UTF8
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from lmmagic.rag.errors import DocumentError
+from lmmagic.rag.sections import Page
+
+_OFFICE = "application/vnd.openxmlformats-officedocument"
+MEDIA_TYPES = {
+    ".pdf": "application/pdf",
+    ".docx": f"{_OFFICE}.wordprocessingml.document",
+    ".pptx": f"{_OFFICE}.presentationml.presentation",
+    ".html": "text/html",
+    ".htm": "text/html",
+    ".ipynb": "application/x-ipynb+json",
+    ".rst": "text/x-rst",
+}
+HTML = (".html", ".htm")
+PLAIN = (".rst",)  # these do not declare their encoding, so the caller decodes them
+_PDF_TRAILER = 4096  # bytes
+
+
+def pages(path: Path, text: str | None = None) -> list[Page]:
+    """Only PDFs and slides have page numbers. Those of a Word file depend on what displays it."""
+    suffix = path.suffix.lower()
+    try:
+        content = path.read_bytes() if text is None else text.encode()
+        # The converter would rebuild what it can of a download that was cut short, garbled.
+        if suffix == ".pdf" and b"%%EOF" not in content.rstrip(b"\0 \r\n")[-_PDF_TRAILER:]:
+            raise ValueError("it does not end as a PDF does")
+        with ThreadPoolExecutor(1) as thread:  # a notebook's own event loop is already running
+            document = thread.submit(asyncio.run, _converted(content, suffix)).result()
+    except OSError as error:
+        raise DocumentError(f"{path} cannot be read: {error.strerror}.") from None
+    except (RuntimeError, ValueError) as error:
+        reason = str(error).rstrip(".")
+        raise DocumentError(f"{path} is damaged, or locked by a password ({reason}).") from None
+    for warning in document.processing_warnings:
+        if "the check did not run" not in warning.message:  # said of every short PDF
+            warnings.warn(f"{path}: {warning.message}", stacklevel=2)
+    found: list[Page] = [(None, document.content)]
+    if suffix in (".pdf", ".pptx"):
+        numbered = document.pages or ()
+        found = [(p.page_number, f"{p.content}\n\n{p.speaker_notes or ''}") for p in numbered]
+    blank = [str(number) for number, markdown in found if not markdown.strip()]
+    if len(blank) == len(found):
+        advice = " If it is a scan, run OCR on it first." if suffix == ".pdf" else ""
+        raise DocumentError(f"{path} holds no text.{advice}")
+    if blank and suffix == ".pdf":
+        shown = ", ".join(blank[:10]) + ", …" * (len(blank) > 10)
+        warnings.warn(f"{path} has blank or scanned pages, with no text: {shown}", stacklevel=2)
+    if suffix in HTML and not document.content.lstrip().startswith("# "):
+        found.insert(0, (None, f"# {_title(content)}"))
+    return found
+
+
+def _decoded(html: bytes) -> str:
+    """By the encoding that the page declares, which the converter would ignore."""
+    from bs4 import UnicodeDammit
+
+    return UnicodeDammit(html, is_html=True).unicode_markup or ""
+
+
+def _title(html: bytes) -> str:
+    from bs4 import BeautifulSoup, SoupStrainer
+
+    titles = BeautifulSoup(_decoded(html), "html.parser", parse_only=SoupStrainer("title"))
+    return " ".join(titles.title.get_text().split()) if titles.title else ""
+
+
+async def _converted(content: bytes, suffix: str) -> Any:
+    """It is given bytes, never an address, and nothing that would download a model is on."""
+    import xberg
+
+    content = _decoded(content).encode() if suffix in HTML else content.removeprefix(BOM_UTF8)
+    given = xberg.ExtractInput(kind="bytes", bytes=content, mime_type=MEDIA_TYPES[suffix])
+    settings = xberg.ExtractionConfig(
+        output_format="markdown",
+        pages=xberg.PageConfig(extract_pages=True),
+        html_options=xberg.ConversionOptions(extract_metadata=False, skip_images=True),
+        strict_parse=True,
+        disable_ocr=True,
+        max_archive_depth=0,
+        use_cache=False,  # it would keep copies of private files
+    )
+    converted = await xberg.extract(given, settings)
+    for error in converted.errors:
+        raise ValueError(error.message)
+    return converted.results[0]
