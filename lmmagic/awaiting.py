@@ -28,15 +28,15 @@ class _Helper:
 
 @dataclass
 class _Caller:
-    """A coroutine that is awaiting the program, and whose loop is therefore free."""
+    """Waits for a program in another thread. If it is a coroutine, its `loop` is free meanwhile."""
 
-    loop: asyncio.AbstractEventLoop
+    loop: asyncio.AbstractEventLoop | None = None
     is_cancelled: bool = False
     waiting: Future[Any] | None = None
 
 
-_caller: ContextVar[_Caller | None] = ContextVar("lmmagic_caller", default=None)
-_owners: ContextVar[tuple[threading.Event, ...]] = ContextVar("lmmagic_owners", default=())
+# A context variable, since a cancellation must reach the queries that the user's code calls.
+_callers: ContextVar[tuple[_Caller, ...]] = ContextVar("lmmagic_callers", default=())
 
 
 async def in_thread(work: Callable[[], T]) -> T:
@@ -45,7 +45,7 @@ async def in_thread(work: Callable[[], T]) -> T:
     outcome.set_running_or_notify_cancel()
 
     def run() -> None:
-        _caller.set(caller)
+        _callers.set((*_callers.get(), caller))
         try:
             outcome.set_result(work())
         except BaseException as error:
@@ -64,18 +64,17 @@ async def in_thread(work: Callable[[], T]) -> T:
 @contextlib.contextmanager
 def ending_workers() -> Iterator[None]:
     """Programs in threads that got a copy of this context stop at their next pass once it ends."""
-    has_ended = threading.Event()
-    outer = _owners.set((*_owners.get(), has_ended))
+    caller = _Caller()
+    outer = _callers.set((*_callers.get(), caller))
     try:
         yield
     finally:
-        has_ended.set()
-        _owners.reset(outer)
+        caller.is_cancelled = True
+        _callers.reset(outer)
 
 
 def raise_if_cancelled() -> None:
-    caller = _caller.get()
-    if (caller and caller.is_cancelled) or any(ended.is_set() for ended in _owners.get()):
+    if any(caller.is_cancelled for caller in _callers.get()):
         raise KeyboardInterrupt("The caller was cancelled.")  # so that it ends as on an interrupt
 
 
@@ -83,12 +82,13 @@ def wait_for(make_awaitable: Callable[[], Any]) -> Any:
     """The awaitable is made inside the loop, as asyncio.gather requires."""
 
     async def awaited() -> Any:
-        _caller.set(None)  # a synchronous query that is called from here blocks this loop
+        # A synchronous query that is called from here blocks this loop, and so cannot use it.
+        _callers.set(tuple(caller for caller in _callers.get() if not caller.loop))
         value = make_awaitable()
         return await value if inspect.isawaitable(value) else value
 
     raise_if_cancelled()
-    caller = _caller.get()
+    caller = next((caller for caller in reversed(_callers.get()) if caller.loop), None)
     if not (caller or hasattr(_local, "helper")):  # one for each thread, so that waits can nest
         _local.helper = _Helper()
     future = asyncio.run_coroutine_threadsafe(awaited(), (caller or _local.helper).loop)

@@ -11,7 +11,7 @@ from IPython import get_ipython
 
 import lmmagic
 from lmmagic.constraints.matcher import Matcher
-from lmmagic.runtime.branch import Branch
+from lmmagic.runtime import filling
 
 _spent: Counter[str] = Counter()
 _is_inside = False
@@ -38,7 +38,7 @@ def install() -> None:
     _timed(lmmagic.model(), "predict", "model")
     for name in ("__init__", "mask", "allows"):
         _timed(Matcher, name, "masks")
-    _timed(Branch, "advance", "masks")
+    _timed(filling, "advance", "masks")
     magic('"Good morning[X]" where len(TOKENS(X)) < 3')
 
 

@@ -18,10 +18,10 @@ from lmmagic.decoding import settings
 from lmmagic.decoding.scheduler import Task, drive
 from lmmagic.errors import LMMagicError, OptionError, summary
 from lmmagic.models import registry
-from lmmagic.runtime.branch import Branch
+from lmmagic.runtime import stepping
+from lmmagic.runtime.branch import Branch, Progress, Run
 from lmmagic.runtime.decoders import decode
 from lmmagic.runtime.interpreter import NO_VALUE, Interpreter
-from lmmagic.runtime.run import Progress, Run
 from lmmagic.runtime.scope import Scope
 from lmmagic.trace import Result
 
@@ -55,9 +55,10 @@ class Execution:
         arguments = self.scope.program.decoder_arguments
         options = {key: interpreter.evaluate(value) for key, value in arguments.items()}
         options |= self.options
-        self.run = run = self.prepare(interpreter, options)
+        root = self.prepare(interpreter, options)
+        self.run = run = root.run
         try:
-            branches = yield from run.metered(decode(Branch(run, interpreter)))
+            branches = yield from run.metered(decode(root))
         except LMMagicError as error:
             error.result = self.trace_so_far(error)
             raise
@@ -66,8 +67,8 @@ class Execution:
         if run.has_model and run.server:
             self.results = [replace(result, score=None) for result in self.results]
         self.variables = branches[0].stack[0].interpreter.variables
-        judged = (branch for branch in branches if branch.record)
-        retrier.warn([judgement for b in judged for judgement in engine.unmet(b.record, b.history)])
+        judged = map(QueryRetries.of, branches)
+        retrier.warn([one for each in judged for one in engine.unmet(each.record, each.history)])
         if isinstance(run.output_writer, writers.PrintingOutputWriter):
             run.output_writer.finish(self.results[0].prompt)
         values = [
@@ -92,11 +93,10 @@ class Execution:
             value, result.variables, self.finished, result.attempts[-1].segments, branch
         )
 
-    def prepare(self, interpreter: Interpreter, options: dict[str, Any]) -> Run:
+    def prepare(self, interpreter: Interpreter, options: dict[str, Any]) -> Branch:
         program = self.scope.program
         policy = Policy(**{key: options[key] for key in POLICY_OPTIONS if key in options})
         retries = QueryRetries(policy, self.demos, self.repair, self.instructions)
-        self.scope.supervised = retrier.Retrier(policy, retries.shared).judging
         try:
             arguments = {k: v for k, v in options.items() if k not in RUN_OPTIONS}
             decoding = settings.decoding(program.decoder, arguments)
@@ -110,7 +110,8 @@ class Execution:
             model = interpreter.evaluate(program.model) if program.model else registry.active.get()
         writer = options.get("output_writer")
         observers = [*self.observers, *([writers.observer(writer)] if writer else [])]
-        return Run(model, decoding, retries, observers, writer, usage=retries.shared.usage)
+        run = Run(model, decoding, observers, writer, usage=retries.shared.usage)
+        return stepping.start(run, retries, interpreter)
 
     @property
     def finished(self) -> dict[str, Finished]:

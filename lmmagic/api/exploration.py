@@ -15,8 +15,8 @@ from lmmagic.decoding.local import LocalWriter
 from lmmagic.decoding.scheduler import drive
 from lmmagic.decoding.settings import Decoding
 from lmmagic.errors import OptionError
+from lmmagic.runtime.branch import Progress
 from lmmagic.runtime.branching import Bookmark, Choice, picking, writing
-from lmmagic.runtime.run import Progress
 from lmmagic.trace import Alternative, Hole, Result, Usage, Variant
 
 MAX_RUNS = 12
@@ -180,7 +180,7 @@ class Explorer:
 
         run.observers = [notice, origin.bookmark, _frames(origin.execution, watch)]
         # Functions that the cell defined read the variables of whichever branch ran last.
-        owner = origin.execution.scope.owner
+        variables = origin.execution.scope.active
         try:
             result: Result | None = drive(run.metered(bookmark.resume(choice))).result()
         except Exception as error:
@@ -188,7 +188,7 @@ class Explorer:
                 raise
             result = origin.execution.trace_so_far(error)
         finally:
-            _ = owner.namespace
+            origin.execution.scope.activate(variables)
         assert result is not None
         self._add(title, [result], origin)
         return self.shown

@@ -15,8 +15,8 @@ from lmmagic.api.batches import run_rows
 from lmmagic.api.execution import Execution
 from lmmagic.api.queries import Query
 from lmmagic.arguments import as_rows
-from lmmagic.assertions.demos import transcript
 from lmmagic.assertions.handlers import DEFAULT_RETRIES
+from lmmagic.assertions.transcripts import transcript
 from lmmagic.errors import AssertionFailed, ConstraintError, OptionError, SuggestionWarning
 from lmmagic.trace import Result
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from lmmagic.awaiting import settle
 from lmmagic.errors import LMMagicError
-from lmmagic.runtime.context import Context
-from lmmagic.runtime.run import Progress
+from lmmagic.runtime.branch import Progress
+from lmmagic.runtime.context import ProgramContext
 
 
 class BaseOutputWriter:
@@ -37,7 +37,7 @@ class BaseOutputWriter:
         is_final: str,
         mask: Any,
         num_tokens: int,
-        program_variables: Context,
+        program_variables: ProgramContext,
     ) -> Any:
         """Called at each token. `trace` is the hole so far, and `mask` its allowed count."""
 
@@ -86,7 +86,7 @@ def observer(writer: Any) -> Callable[[Progress], None]:
         run, hole = progress.branch.run, replace(progress.hole(), text=progress.text)
         prompt = run.text((*progress.branch.segments, hole))
         allowed = hole.steps[-1].allowed if hole.steps else None
-        state = hole.clause, hole, None, "var", allowed, hole.tokens, Context(run)
+        state = hole.clause, hole, None, "var", allowed, hole.tokens, run.context
         settle(writer.add_interpreter_head_state(hole.name, 0, prompt, *state))
 
     return tell

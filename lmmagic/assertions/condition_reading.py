@@ -22,6 +22,7 @@ from lmmagic.constraints.reader import Reader
 from lmmagic.constraints.subject import Finished, Subject
 from lmmagic.language.code import names_in
 from lmmagic.language.names import conjuncts
+from lmmagic.runtime.interpreter import Judging
 
 _SUBJECT = "_value_"
 _VERDICTS = {"yes", "no"}
@@ -34,7 +35,6 @@ value: STRING | /-?(0|[1-9][0-9]{0,19})(\.[0-9]{1,10})?/ | /true|false|null/ | o
 STRING: /"([^\x00-\x20"\\,:\]}]|\\")([^\x00-\x1f"\\]|\\["\\nt])*"/
 GAP: / |\n {0,12}/
 """
-Judging = Callable[[Callable[[], Any]], Any]
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ import ast
 import contextlib
 import weakref
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from lmmagic.assertions import engine
 from lmmagic.assertions.condition_reading import ConditionReading
@@ -21,7 +22,7 @@ from lmmagic.assertions.repair import Repair, Target
 from lmmagic.assertions.retrier import Retrier, Shared, with_calls
 from lmmagic.errors import AssertionFailed
 from lmmagic.language.program import Check, Checks, Native
-from lmmagic.runtime.branch import Branch, Checkpoint
+from lmmagic.runtime.branch import Branch, RetryPoint
 from lmmagic.runtime.opening import OpenHole
 from lmmagic.trace import Attempt, Verdict
 
@@ -39,11 +40,21 @@ class QueryRetries:
     repair: Repair | None = None
     instructions: str = ""
     shared: Shared = field(default_factory=Shared)
+    record: Record = field(default_factory=Record)
+    history: History = field(default_factory=History)
     _idle: Counter[Native] = field(default_factory=Counter)
 
     @property
-    def retries(self) -> int:
-        return self.policy.retries
+    def can_retry(self) -> bool:
+        return bool(self.policy.retries)
+
+    @staticmethod
+    def of(branch: Branch) -> QueryRetries:
+        assert isinstance(branch.retries, QueryRetries)
+        return branch.retries
+
+    def judging(self, code: Callable[[], Any]) -> Any:
+        return Retrier(self.policy, self.shared).judging(code)
 
     def review(self, branch: Branch, checks: Checks) -> None:
         with _retrying(branch, self) as retrier:
@@ -51,8 +62,8 @@ class QueryRetries:
 
     def execute(self, branch: Branch, statement: Native) -> None:
         interpreter, reached = branch.stack[-1].interpreter, branch.holes_reached
-        is_worth_a_copy = self.retries and self._idle[statement] < _IDLE_RUNS
-        before = Checkpoint(reached + 1, None, branch.fork()) if is_worth_a_copy else None
+        is_worth_a_copy = self.can_retry and self._idle[statement] < _IDLE_RUNS
+        before = RetryPoint(reached + 1, None, branch.fork()) if is_worth_a_copy else None
         self._idle[statement] += 1
         branch.stack[-1].statement = None
         with _retrying(branch, self, before) as retrier:
@@ -67,8 +78,7 @@ class QueryRetries:
         return engine.attempts(retrier.record, retrier.history, retrier.shown(current))
 
     def amend(self, branch: Branch, opened: OpenHole) -> OpenHole:
-        history: History = branch.history or History()
-        own = history.repairs.get((opened.spec, branch.visits[opened.spec]))
+        own = self.history.repairs.get((opened.spec, branch.visits[opened.spec]))
         if self.demos or self.instructions:
             segments = with_demos(opened.segments, self.demos, self.instructions)
             opened = replace(opened, segments=segments)
@@ -87,7 +97,7 @@ class QueryRetries:
 
 @contextlib.contextmanager
 def _retrying(
-    branch: Branch, retries: QueryRetries, before: Checkpoint | None = None
+    branch: Branch, retries: QueryRetries, before: RetryPoint | None = None
 ) -> Iterator[_BranchRetrier]:
     """Carries out on the branch what the engine decides."""
     retrier = _BranchRetrier(branch, retries, before)
@@ -95,11 +105,12 @@ def _retrying(
         try:
             yield retrier
         finally:
-            branch.record, branch.history = retrier.record, retrier.history
+            branch.retries = replace(retries, record=retrier.record, history=retrier.history)
             if before and branch.holes_reached >= before.number:
-                branch.checkpoints += (before,)
+                branch.retry_points += (before,)
     except Retry as retry:
         branch.go_back(retrier.before(retry.target) if retry.target else retry.snapshot)
+        branch.retries = replace(QueryRetries.of(branch), history=retrier.history)
     except AssertionFailed as error:
         error.result = branch.result()
         raise
@@ -108,10 +119,10 @@ def _retrying(
 class _BranchRetrier(Retrier):
     """`start` is the branch before the statement that is running, if one is."""
 
-    def __init__(self, branch: Branch, retries: QueryRetries, start: Checkpoint | None = None):
+    def __init__(self, branch: Branch, retries: QueryRetries, start: RetryPoint | None = None):
         super().__init__(retries.policy, retries.shared)
-        self.record, self.history = branch.record or Record(), branch.history or History()
-        self.can_retry = bool(retries.retries)
+        self.record, self.history = retries.record, retries.history
+        self.can_retry = retries.can_retry
         self._branch, self._start = branch, start
 
     def shown(self, attempt: Attempt) -> Attempt:
@@ -127,7 +138,7 @@ class _BranchRetrier(Retrier):
         if self._start:
             return self._start.branch
         twin = self._branch.fork()
-        twin.record = self.record
+        twin.retries = replace(QueryRetries.of(twin), record=self.record)
         return twin
 
     def feedback(self, target: Target, repair: Repair) -> str:
@@ -136,26 +147,26 @@ class _BranchRetrier(Retrier):
         return with_feedback(self.before(target).segments, target.name, repair.mistakes)[1]
 
     def before(self, target: Target) -> Branch:
-        checkpoints = reversed(self._branch.checkpoints)
+        retry_points = reversed(self._branch.retry_points)
         if self._start and self._start.number <= target.number:
             return self._start.branch
-        return next(c.branch for c in checkpoints if c.number <= target.number)
+        return next(c.branch for c in retry_points if c.number <= target.number)
 
     @property
     def targets(self) -> Sequence[Target]:
         holes = [
             Target(
-                site=checkpoint.site,
-                number=checkpoint.number,
-                name=checkpoint.spec.name,
-                outputs={checkpoint.spec.name: checkpoint.value},
-                finished={checkpoint.spec.name: checkpoint.done} if checkpoint.done else {},
-                where=checkpoint.where,
+                site=point.site,
+                number=point.number,
+                name=point.spec.name,
+                outputs={point.spec.name: point.value},
+                finished={point.spec.name: point.done} if point.done else {},
+                where=point.where,
             )
-            for checkpoint in self._branch.checkpoints
-            if checkpoint.spec
+            for point in self._branch.retry_points
+            if point.spec
         ]
-        starts = [*self._branch.checkpoints[:1], *filter(None, [self._start])]
+        starts = [*self._branch.retry_points[:1], *filter(None, [self._start])]
         calls = [call for call in super().targets if starts and starts[0].number <= call.number]
         return sorted([*holes, *calls], key=lambda target: target.number)
 
@@ -183,7 +194,7 @@ class _BranchRetrier(Retrier):
         interpreter, condition = self._branch.stack[-1].interpreter, check.condition
         if check not in _watched:
             _watched[check] = Watched(condition)
-        outcome, values = self.judging(lambda: _watched[check].judge(interpreter.namespace))
+        outcome, values = self.judging(lambda: _watched[check].judge(interpreter.activate()))
         holds, message = bool(outcome), ""
         # As in Python, a true assertion does not compute its message.
         if check.message and (not holds or isinstance(check.message.node, ast.Constant)):
@@ -196,7 +207,7 @@ class _BranchRetrier(Retrier):
             return max((origins.get(name, 0) for name in names), default=0)
 
         reading = ConditionReading(
-            condition.node, Variables(interpreter.namespace), origin, targets
+            condition.node, Variables(interpreter.activate()), origin, targets
         )
         named, location = None, condition.location
         if check.target:

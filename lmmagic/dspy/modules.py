@@ -19,9 +19,9 @@ from lmmagic.api.execution import POLICY_OPTIONS
 from lmmagic.api.queries import Query
 from lmmagic.assertions import engine
 from lmmagic.assertions.calls import CallResult
-from lmmagic.assertions.demos import transcript_data
 from lmmagic.assertions.handlers import DEFAULT_RETRIES, Handler, Policy
 from lmmagic.assertions.retrier import Retrier, active, current_flow, warn
+from lmmagic.assertions.transcripts import transcript_data
 from lmmagic.dspy.lm import LM
 from lmmagic.errors import LMMagicError, OptionError, did_you_mean
 from lmmagic.reports import Compilation

@@ -16,8 +16,8 @@ from lmmagic.api.compiling import bootstrap
 from lmmagic.api.trials import FAILURES, Demos, Trial
 from lmmagic.arguments import as_rows
 from lmmagic.assertions.calls import RecordedCall
-from lmmagic.assertions.demos import transcript_data
 from lmmagic.assertions.retrier import Retrier
+from lmmagic.assertions.transcripts import transcript_data
 from lmmagic.awaiting import ending_workers
 from lmmagic.dspy.lm import LM
 from lmmagic.dspy.modules import Asserted, Module, with_settings

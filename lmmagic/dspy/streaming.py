@@ -9,7 +9,7 @@ from dspy import lm15
 from dspy.clients.engines.streaming import ListenerBridge
 from dspy.streaming.messages import sync_send_to_stream
 
-from lmmagic.runtime.run import Progress
+from lmmagic.runtime.branch import Progress
 from lmmagic.trace import Hole, Segment
 
 

@@ -2,27 +2,36 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lmmagic.constraints.subject import Finished
 from lmmagic.language.program import HoleSpec, Native, Part, Placeholder, Prompt
 from lmmagic.models import messages
+from lmmagic.runtime.decorators import LMQLDecorator
 from lmmagic.runtime.interpreter import Interpreter
 from lmmagic.trace import Text
 
-if TYPE_CHECKING:
-    from lmmagic.runtime.nested import Call
+
+@dataclass(frozen=True)
+class NestedCall:
+    """The caller's hole, while a nested query fills it."""
+
+    spec: HoleSpec
+    start: int  # where the callee's segments begin
+    node: ast.expr | None  # the call, if it stands in a where
+    decorators: tuple[LMQLDecorator, ...]
 
 
 @dataclass(eq=False)
 class Activation:
     interpreter: Interpreter
-    call: Call | None = None  # the caller's hole, for a nested query
+    call: NestedCall | None = None
     prompt: Prompt | None = None  # the string that is being written
     pending: tuple[Text | HoleSpec, ...] = ()  # and what is left of it
-    statement: Native | None = None  # about to run, under the referee
+    statement: Native | None = None  # about to run, through the retry hooks
     finished: dict[str, Finished] = field(default_factory=dict)
     values: dict[str, Any] = field(default_factory=dict)
 

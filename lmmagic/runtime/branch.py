@@ -4,30 +4,89 @@ from __future__ import annotations
 
 import copy
 from collections import Counter
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
-from lmmagic.awaiting import settle
 from lmmagic.constraints.constraint import Clause
 from lmmagic.constraints.subject import Finished
-from lmmagic.errors import LMMagicError, QuerySyntaxError
-from lmmagic.language.names import distribution_not_last
-from lmmagic.language.program import Checks, HoleSpec, Native, Prompt
-from lmmagic.models import registry
+from lmmagic.decoding.session import Session
+from lmmagic.decoding.writer import Filled
+from lmmagic.errors import LMMagicError
+from lmmagic.language.program import Checks, HoleSpec, Native
 from lmmagic.models.protocol import Tokens
-from lmmagic.runtime import decorators, nested, opening, reaching
+from lmmagic.runtime import decorators
 from lmmagic.runtime.activation import Activation
-from lmmagic.runtime.context import Context
+from lmmagic.runtime.context import ProgramContext
 from lmmagic.runtime.interpreter import NO_VALUE, Interpreter
 from lmmagic.runtime.opening import OpenHole
-from lmmagic.runtime.run import Progress, Run
-from lmmagic.runtime.scope import Scope
-from lmmagic.trace import Attempt, Hole, Result, Segment
+from lmmagic.trace import Attempt, Hole, Pruned, Result, Segment
+
+
+class RetryHooks(Protocol):
+    """A branch's assertions so far, and what a false one leads to. Forks can share one."""
+
+    @property
+    def can_retry(self) -> bool: ...
+
+    def review(self, branch: Branch, checks: Checks) -> None:
+        """Let the branch go on, send it back to a retry point, or raise."""
+
+    def amend(self, branch: Branch, opened: OpenHole) -> OpenHole:
+        """The hole as a retry should see it."""
+
+    def execute(self, branch: Branch, statement: Native) -> None:
+        """Run a statement that may call a predictor or a query."""
+
+    def judging(self, code: Callable[[], Any]) -> Any:
+        """Run an expression. What it calls has retries of its own, and is no target."""
+
+    def attempts(self, branch: Branch, current: Attempt) -> list[Attempt]:
+        """All attempts so far, ending in `current` with its verdicts."""
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class Progress:
+    """The branch that moved last, and its hole so far. The hole is built only if it is read."""
+
+    branch: Branch
+    name: str = ""
+    text: str = ""
+    hole: Callable[[], Hole] | None = None
+    found: tuple[OpenHole, Filled] | None = None  # a value that the branch is about to get
+
+
+@dataclass(eq=False)
+class Run(Session):
+    """What all branches of one run share."""
+
+    observers: Sequence[Callable[[Progress], None]] = ()
+    output_writer: Any = None
+    progress: Progress | None = None
+    pruned: list[Pruned] = field(default_factory=list)
+
+    def report(self, progress: Progress) -> None:
+        self.progress = progress
+        for observer in self.observers:
+            observer(progress)
+
+    @property
+    def context(self) -> ProgramContext:
+        return ProgramContext(self, self.output_writer, self._running)
+
+    def _running(self) -> tuple[Sequence[Segment], dict[str, Any]]:
+        assert self.progress is not None
+        return self.progress.branch.segments, self.progress.branch.stack[-1].values
+
+    def tokens(self, text: str) -> range:
+        """`TOKENS` outside a `where`: as many as the hole took, or else as the tokenizer makes."""
+        holes = self.progress.branch.stack[-1].finished.values() if self.progress else ()
+        counts = [done.tokens for done in holes if done.text == text]
+        return range(counts[-1] if counts else self.model.encoder.count(text))
+
+
+@dataclass(frozen=True)
+class RetryPoint:
     """The branch as it stood just before a hole, or before a statement that called a model."""
 
     number: int  # holes and calls are numbered from 1, in the order in which they are reached
@@ -62,16 +121,9 @@ class Score:
         )
 
 
-def _tokens(run: Run, text: str) -> range:
-    """`TOKENS` outside a `where`: as many as the hole took, or else as the tokenizer makes."""
-    holes = run.progress.branch.stack[-1].finished.values() if run.progress else ()
-    counts = [done.tokens for done in holes if done.text == text]
-    return range(counts[-1] if counts else run.model.encoder.count(text))
-
-
 class Branch:
-    def __init__(self, run: Run, interpreter: Interpreter) -> None:
-        self.run = run
+    def __init__(self, run: Run, retries: RetryHooks, interpreter: Interpreter) -> None:
+        self.run, self.retries = run, retries
         self.stack = [Activation(interpreter)]
         self.segments: tuple[Segment, ...] = ()
         self.score = Score()
@@ -79,17 +131,13 @@ class Branch:
         self.billed: Tokens = ()
         self.holes_reached = 0
         self.visits: Counter[object] = Counter()  # of each hole
-        self.checkpoints: tuple[Checkpoint, ...] = ()
-        self.record: Any = None  # the referee's, of this attempt
-        self.history: Any = None  # the referee's, which survives going back
+        self.retry_points: tuple[RetryPoint, ...] = ()
         self.distribution_variable: str | None = None
-        self.provide(interpreter.scope)
 
-    def provide(self, scope: Scope) -> None:
-        scope.provided["context"] = Context(self.run)
-        scope.provided["TOKENS"] = partial(_tokens, self.run)
-        if writer := self.run.output_writer:
-            scope.provided["input"] = lambda *arguments: settle(writer.input(*arguments))
+    @property
+    def has_ended(self) -> bool:
+        outermost = self.stack[0]
+        return len(self.stack) == 1 and not outermost.pending and outermost.interpreter.has_ended
 
     @property
     def returned(self) -> Any:
@@ -103,7 +151,7 @@ class Branch:
 
     def go_back(self, earlier: Branch) -> None:
         """Become the branch as it was then. That starts a new decoder call."""
-        vars(self).update(vars(earlier.fork()), history=self.history, billed=())
+        vars(self).update(vars(earlier.fork()), billed=())
 
     def attempt(self, *open_hole: Hole) -> Attempt:
         variables = {k: v for activation in self.stack for k, v in activation.values.items()}
@@ -115,7 +163,7 @@ class Branch:
             prompt = run.text(final.segments)
         except LMMagicError:  # the trace of a run that failed for this very reason
             prompt = "".join(segment.text for segment in final.segments)
-        attempts = run.referee.attempts(self, final)
+        attempts = self.retries.attempts(self, final)
         return Result(
             prompt=prompt,
             variables=dict(attempts[-1].variables),
@@ -126,25 +174,6 @@ class Branch:
             distribution_variable=self.distribution_variable,
             pruned=run.pruned,
         )
-
-    def advance(self) -> OpenHole | None:
-        """Run to the next hole that needs the model. None means that the program has ended."""
-        self.run.progress = Progress(self)
-        outer = registry.active.set(self.run.model_choice)
-        try:
-            while (
-                len(self.stack) > 1
-                or self.stack[0].pending
-                or not self.stack[0].interpreter.has_ended
-            ):
-                try:
-                    if opened := self._step(self.stack[-1]):
-                        return opened
-                except (Exception, KeyboardInterrupt) as error:
-                    self.throw(error)
-            return None
-        finally:
-            registry.active.reset(outer)
 
     def throw(self, error: BaseException) -> None:
         """Raise the error inside the program, which may have a `try` for it."""
@@ -161,64 +190,33 @@ class Branch:
                 return
         raise error
 
-    def _step(self, activation: Activation) -> OpenHole | None:
-        if activation.pending:
-            part = activation.pending[0]
-            if self.distribution_variable and len(self.stack) == 1:
-                raise QuerySyntaxError(distribution_not_last(self.distribution_variable))
-            if isinstance(part, HoleSpec):
-                self._reach(part, activation)
-                return reaching.open_hole(self, part)
-            self.segments, activation.pending = (*self.segments, part), activation.pending[1:]
-            return None
-        activation.prompt = None
-        event = activation.statement or activation.interpreter.advance()
-        if isinstance(event, Native):
-            activation.statement = event
-            try:
-                self.run.referee.execute(self, event)
-            except BaseException as error:  # SystemExit too goes through the program's `finally`
-                self.throw(error)
-        elif isinstance(event, Prompt):
-            activation.begin(event)
-            if event.where and not event.holes:
-                opening.judge_earlier_holes(event.where, activation)
-        elif isinstance(event, Checks):
-            self.run.referee.review(self, event)
-        elif activation.call:
-            nested.leave(self, activation.call)
-        return None
-
-    def _reach(self, spec: HoleSpec, activation: Activation) -> None:
+    def reach(self, spec: HoleSpec) -> None:
         """Count the hole, and keep the branch as it is for a retry that may come back to it."""
-        if self.run.referee.retries and any(a.interpreter.program.checks for a in self.stack):
-            self.checkpoints += (Checkpoint(self.holes_reached + 1, spec, self.fork()),)
+        if self.retries.can_retry and any(a.interpreter.program.checks for a in self.stack):
+            self.retry_points += (RetryPoint(self.holes_reached + 1, spec, self.fork()),)
         self.holes_reached += 1
         self.visits[spec] += 1
-        activation.pending = activation.pending[1:]
-
-    def last_character(self) -> str:
-        return self.run.last_character(self.segments)
+        self.stack[-1].pending = self.stack[-1].pending[1:]
 
     def fill(
         self, wrappers: tuple[decorators.LMQLDecorator, ...], hole: Hole, judged: Finished
     ) -> None:
         """Put a hole's text into the prompt and its value into the variable."""
         self.run.progress = Progress(self)
-        value, text = decorators.decorated(wrappers, hole.value, hole.text, Context(self.run))
+        value, text = decorators.decorated(wrappers, hole.value, hole.text, self.run.context)
         self.segments += (replace(hole, value=value, text=text),)
         self.assign(hole.name, value, judged)
 
     def assign(self, name: str, value: Any, judged: Finished) -> None:
         activation = self.stack[-1]
         activation.finished[name] = judged
-        activation.values[name] = activation.interpreter.namespace[name] = value
+        activation.values[name] = activation.interpreter.activate()[name] = value
         activation.interpreter.origins[name] = self.holes_reached
         self.scored = len(self.segments)
-        if self.checkpoints and self.checkpoints[-1].value is NO_VALUE:
+        if self.retry_points and self.retry_points[-1].value is NO_VALUE:
             self.note(value=value, done=judged if judged.stands_for(value) else None)
 
     def note(self, **facts: Any) -> None:
-        """Add to the checkpoint of the hole that is being filled."""
-        if self.checkpoints and (last := self.checkpoints[-1]).number == self.holes_reached:
-            self.checkpoints = (*self.checkpoints[:-1], replace(last, **facts))
+        """Add to the retry point of the hole that is being filled."""
+        if self.retry_points and (last := self.retry_points[-1]).number == self.holes_reached:
+            self.retry_points = (*self.retry_points[:-1], replace(last, **facts))

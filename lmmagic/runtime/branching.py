@@ -16,7 +16,7 @@ from lmmagic.decoding.scheduler import Task
 from lmmagic.errors import ConstraintError
 from lmmagic.language.program import HoleSpec
 from lmmagic.models.protocol import Request
-from lmmagic.runtime import filling
+from lmmagic.runtime import filling, stepping
 from lmmagic.runtime.branch import Branch
 from lmmagic.trace import Alternative, Hole, Step
 
@@ -67,11 +67,13 @@ class Bookmark:
         """Nothing before the hole runs again. Its clauses are read anew, in the fork."""
         branch = self.branch.fork()
         spec, activation = self.spec, branch.stack[-1]
-        branch.checkpoints = tuple(c for c in branch.checkpoints if c.number < branch.holes_reached)
+        branch.retry_points = tuple(
+            c for c in branch.retry_points if c.number < branch.holes_reached
+        )
         branch.holes_reached -= 1
         branch.visits[spec] -= 1
         activation.pending = (spec, *activation.pending)
-        opened = branch.advance()
+        opened = stepping.advance(branch)
         if opened is None or opened.spec is not spec:
             raise ConstraintError(f"The program no longer decodes [{spec.name}] at this point.")
         decoder = filling.open_writer(branch, opened)

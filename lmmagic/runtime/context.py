@@ -2,38 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from lmmagic.decoding.scheduler import drive
 from lmmagic.decoding.scoring import ScoringResult, score_values
-from lmmagic.runtime.run import Run
-
-if TYPE_CHECKING:
-    from lmmagic.runtime.branch import Branch
+from lmmagic.decoding.session import Session
+from lmmagic.trace import Segment
 
 
-class Context:
-    """Always describes the branch that is running."""
+@dataclass(eq=False, repr=False)
+class ProgramContext:
+    """Always describes the branch that is running, whose prompt and holes `_running` gives."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    _run: Session
+    output_writer: Any
+    _running: Callable[[], tuple[Sequence[Segment], dict[str, Any]]]
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Context:
+    def __deepcopy__(self, memo: dict[int, Any]) -> ProgramContext:
         return self
 
     @property
-    def _branch(self) -> Branch:
-        assert self._run.progress is not None
-        return self._run.progress.branch
-
-    @property
     def prompt(self) -> str:
-        return self._run.text(self._branch.segments)
-
-    @property
-    def output_writer(self) -> Any:
-        return self._run.output_writer
+        return self._run.text(self._running()[0])
 
     @property
     def num_calls(self) -> int:
@@ -44,12 +36,12 @@ class Context:
         return self.get_all_vars()
 
     def get_all_vars(self) -> dict[str, Any]:
-        return dict(self._branch.stack[-1].values)
+        return dict(self._running()[1])
 
     def get_var(self, name: str) -> Any:
-        return self._branch.stack[-1].values.get(name)
+        return self._running()[1].get(name)
 
     def score(self, values: Sequence[Any] | str) -> ScoringResult:
         """How likely each value is to come next."""
         listed = [values] if isinstance(values, str) else list(values)
-        return drive(self._run.counted(score_values(self._run, self._branch.segments, listed)))
+        return drive(self._run.counted(score_values(self._run, self._running()[0], listed)))

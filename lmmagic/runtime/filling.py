@@ -14,16 +14,15 @@ from lmmagic.decoding.local import LocalWriter
 from lmmagic.decoding.scheduler import Task
 from lmmagic.decoding.scoring import score_values
 from lmmagic.decoding.writer import Filled, Writer
-from lmmagic.runtime.branch import Branch
-from lmmagic.runtime.context import Context
+from lmmagic.runtime.branch import Branch, Progress
 from lmmagic.runtime.opening import OpenHole
-from lmmagic.runtime.run import Progress
+from lmmagic.runtime.stepping import advance
 from lmmagic.trace import Hole
 
 
 def next_hole(branch: Branch) -> Task[OpenHole | None]:
     """Run the program to a hole that a model must write, or to its end."""
-    while (opened := branch.advance()) and opened.distribution:
+    while (opened := advance(branch)) and opened.distribution:
         try:
             yield from _distribute(branch, opened)
         except (Exception, KeyboardInterrupt) as error:
@@ -64,7 +63,7 @@ def _report(branch: Branch, opened: OpenHole, writer: Writer, cursor: Cursor) ->
     text, hole = writer.certain(cursor), partial(writer.traced, cursor)
     branch.run.report(Progress(branch, opened.spec.name, text, hole))
     for decorator in opened.decorators:
-        settle(decorator.stream(cursor.text, Context(branch.run)))
+        settle(decorator.stream(cursor.text, branch.run.context))
 
 
 def _distribute(branch: Branch, opened: OpenHole) -> Task[None]:

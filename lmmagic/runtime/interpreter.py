@@ -9,7 +9,8 @@ from __future__ import annotations
 import builtins
 import copy
 import itertools
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,7 @@ from lmmagic.runtime.snapshot import Copier
 
 NO_VALUE: Any = object()
 Event = nodes.Prompt | nodes.Checks | nodes.Native
+Judging = Callable[[Callable[[], Any]], Any]
 _PLAIN_DATA = (str, int, float, bytes, type(None))
 _COPYABLE: tuple[type, ...] = (
     type(iter([])),
@@ -76,19 +78,23 @@ _Frame = (
 
 
 class Interpreter:
-    def __init__(self, scope: Scope) -> None:
-        self.scope = scope
+    """`judging` runs the expressions that call something, so that DSPy finds a model there."""
+
+    def __init__(
+        self, scope: Scope, judging: Judging, variables: dict[str, Any] | None = None
+    ) -> None:
+        self.scope, self._judging = scope, judging
         self.program = scope.program
         self.returned: Any = NO_VALUE
         # For each variable, the number of the latest hole that went into it.
         self.origins: dict[str, int] = {}
         self._frames: list[_Frame] = [_Running(self.program.body)]
-        self._saved: dict[str, Any] = {}
+        self._saved = variables or {}  # out of date while they are active
 
     @classmethod
-    def started(cls, scope: Scope) -> Interpreter:
+    def started(cls, scope: Scope, judging: Judging = operator.call) -> Interpreter:
         """An interpreter that has run the program's prologue."""
-        interpreter = cls(scope)
+        interpreter = cls(scope, judging)
         if scope.program.prologue:
             interpreter.execute(scope.program.prologue)
         scope.require_inputs()
@@ -98,37 +104,31 @@ class Interpreter:
     def has_ended(self) -> bool:
         return not self._frames
 
-    @property
-    def namespace(self) -> dict[str, Any]:
-        scope = self.scope
-        if scope.owner is not self:
-            if scope.owner is not None:
-                scope.owner._saved = dict(scope.globals)
-            scope.globals.clear()
-            scope.globals.update(self._saved, __builtins__=scope.outside)
-            scope.owner = self
-        return scope.globals
+    def activate(self) -> dict[str, Any]:
+        """Make this branch's variables the globals of the program's code, and give them."""
+        return self.scope.activate(self._saved)
 
     @property
     def variables(self) -> dict[str, Any]:
-        return {name: value for name, value in self.namespace.items() if name[:2] != "__"}
+        return {name: value for name, value in self.activate().items() if name[:2] != "__"}
 
     def evaluate(self, expression: Expression) -> Any:
         if SETTLE in expression.code.co_names:
-            return self.scope.supervised(lambda: eval(expression.code, self.namespace))
-        return eval(expression.code, self.namespace)
+            return self._judging(lambda: eval(expression.code, self.activate()))
+        return eval(expression.code, self.activate())
 
     def call(self, function: Expression, *arguments: Any) -> Any:
         return self.evaluate(function)(*arguments)
 
     def lookup(self, name: str) -> Any:
+        variables = self.activate()
         try:
-            return self.namespace[name] if name in self.namespace else self.scope.outside[name]
+            return variables[name] if name in variables else self.scope.outside[name]
         except KeyError:
             return None
 
     def execute(self, statement: nodes.Native) -> None:
-        exec(statement.code, self.namespace)
+        exec(statement.code, self.activate())
         if origin := self.origin(statement.reads):
             self.origins.update(dict.fromkeys(statement.writes, origin))
 
@@ -139,7 +139,7 @@ class Interpreter:
         copier, twin = Copier(self.scope.shared), copy.copy(self)
         twin._saved = {
             name: copier.copy(value) if name[:2] != "__" else value
-            for name, value in self.namespace.items()
+            for name, value in self.activate().items()
         }
         twin.origins = dict(self.origins)
         twin._frames = [_fork_frame(frame, copier) for frame in self._frames]
@@ -167,7 +167,7 @@ class Interpreter:
             case nodes.While(test, body, orelse):
                 self._push(*((frame, body) if self.evaluate(test) else (orelse,)))
             case _Iterating(node, items):
-                namespace = self.namespace  # a generator may read this branch's variables
+                namespace = self.activate()  # a generator may read this branch's variables
                 namespace[VALUE] = item = next(items, NO_VALUE)
                 if item is not NO_VALUE:
                     self.execute(node.assign)
@@ -192,15 +192,15 @@ class Interpreter:
             case nodes.Native():
                 self.execute(statement)
             case nodes.Switch(selector, blocks):
-                self.scope.supervised(lambda: self.execute(selector))
-                self._push(blocks[self.namespace[VALUE]])
+                self._judging(lambda: self.execute(selector))
+                self._push(blocks[self.activate()[VALUE]])
             case nodes.While():
                 self._push(statement)
             case nodes.For(items):
                 self._push(_Iterating(statement, iter(self.evaluate(items))))
             case nodes.With(expression, assign, body):
                 manager = self.evaluate(expression)
-                self.namespace[VALUE] = manager.__enter__()
+                self.activate()[VALUE] = manager.__enter__()
                 self._push(_Entered(manager), (assign, *body) if assign else body)
             case nodes.TryExcept(body) | nodes.TryFinally(body):
                 self._push(statement, body)
@@ -243,7 +243,7 @@ class Interpreter:
             case nodes.TryExcept(handlers=handlers), BaseException():
                 for handler in handlers:
                     if not handler.catches or isinstance(signal, self.evaluate(handler.catches)):
-                        self.namespace.update({HANDLED: signal, handler.name or HANDLED: signal})
+                        self.activate().update({HANDLED: signal, handler.name or HANDLED: signal})
                         self._push(handler.body)
                         return True
         return False

@@ -4,28 +4,22 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from dataclasses import replace
+from typing import Any, Protocol, runtime_checkable
 
-from lmmagic import limits
 from lmmagic.constraints.atoms import Count, Phrase, Viewed
 from lmmagic.constraints.conditions import Condition, Not, Stop, Unknown, required
 from lmmagic.constraints.constraint import Clause, Constraint
 from lmmagic.constraints.hole_types import Typed
-from lmmagic.constraints.subject import Finished
-from lmmagic.errors import ConstraintError, LMMagicError
+from lmmagic.errors import ConstraintError
 from lmmagic.language.code import Expression, names_in
 from lmmagic.language.names import SPELLINGS
-from lmmagic.language.program import HoleSpec, Program
-from lmmagic.runtime.activation import Activation
-from lmmagic.runtime.decorators import LMQLDecorator
-from lmmagic.runtime.interpreter import NO_VALUE, Interpreter
-from lmmagic.runtime.opening import Where
+from lmmagic.language.program import Program
+from lmmagic.runtime.activation import Activation, NestedCall
+from lmmagic.runtime.interpreter import Interpreter
+from lmmagic.runtime.opening import Conjuncts, wheres_for
 from lmmagic.runtime.scope import Scope
 from lmmagic.trace import Hole, Segment
-
-if TYPE_CHECKING:
-    from lmmagic.runtime.branch import Branch
 
 
 @runtime_checkable
@@ -43,11 +37,11 @@ def evaluate_annotation(annotation: Expression, interpreter: Interpreter) -> Any
     return value.nest((), {}) if isinstance(value, Nestable) else value
 
 
-def take_query(
-    name: str, wheres: list[Where], interpreter: Interpreter
-) -> tuple[Scope | None, list[Where]]:
-    """The query that a where calls on the hole, and the wheres without that call."""
-    for index, where in enumerate(wheres):
+def query_in(
+    wheres: list[Conjuncts], name: str, interpreter: Interpreter
+) -> tuple[Scope | None, ast.expr | None]:
+    """The query that a where calls on the hole, and that call."""
+    for where in wheres:
         for node in where.nodes:
             match node:
                 case ast.Call(ast.Name(function)) if function in SPELLINGS:
@@ -56,9 +50,8 @@ def take_query(
                     first == name and name not in names_in(function)
                 ):
                     if scope := _bound(where.reader.subject.expression, node, 1, interpreter):
-                        rest = replace(where, nodes=[n for n in where.nodes if n is not node])
-                        return scope, [*wheres[:index], rest, *wheres[index + 1 :]]
-    return None, wheres
+                        return scope, node
+    return None, None
 
 
 def _bound(whole: Expression, call: ast.Call, skip: int, interpreter: Interpreter) -> Scope | None:
@@ -73,14 +66,15 @@ def _bound(whole: Expression, call: ast.Call, skip: int, interpreter: Interprete
     )
 
 
-@dataclass(frozen=True)
-class Call:
-    """The caller's hole, while a nested query fills it."""
+class CallerWhere:
+    """The rest of the where on a hole that a nested query fills, with the caller's variables."""
 
-    spec: HoleSpec
-    start: int  # where the callee's segments begin
-    wheres: list[Where]
-    decorators: tuple[LMQLDecorator, ...]
+    def __init__(self, call: NestedCall, caller: Activation) -> None:
+        self.spec = call.spec
+        self.wheres = [
+            replace(where, nodes=[node for node in where.nodes if node is not call.node])
+            for where in wheres_for(call.spec.name, caller)
+        ]
 
     def constraint(self) -> Constraint:
         return Constraint(self.spec.name, self._clauses(None, False))
@@ -139,34 +133,7 @@ class Call:
         return value, str(value)
 
 
-def enter(branch: Branch, scope: Scope, call: Call) -> None:
-    if len(branch.stack) > limits.NESTED_QUERIES:
-        raise LMMagicError(f"Queries are nested more than {limits.NESTED_QUERIES} deep.")
-    branch.provide(scope)
-    branch.stack.append(Activation(Interpreter.started(scope), call))
-
-
-def leave(branch: Branch, call: Call) -> None:
-    """Give the caller's hole what the query returned, or else all the text that it wrote."""
-    returned = branch.stack.pop().interpreter.returned
-    branch.distribution_variable = None
-    before, written = branch.segments[: call.start], branch.segments[call.start :]
-    whole = branch.run.text(branch.segments)[len(branch.run.text(before)) :]
-    is_whole_text = returned is NO_VALUE
-    given = whole if is_whole_text else returned
-    sources = [s for s in written if isinstance(s, Hole) and _is_returned(s, given)]
-    tokens = generated(written if is_whole_text else sources[-1:] or written)
-    value, text = call.accept(given, tokens)
-    judged = Finished(text, tokens)
-    if is_whole_text and text == whole and not call.decorators:
-        branch.assign(call.spec.name, value, judged)
-    else:
-        branch.segments = before
-        hole = Hole(call.spec.name, text, value, "given", tokens=tokens, inner=written)
-        branch.fill(call.decorators, hole, judged)
-
-
-def _is_returned(hole: Hole, value: Any) -> bool:
+def is_returned(hole: Hole, value: Any) -> bool:
     return value is hole.value or (isinstance(value, str) and value == hole.text.strip())
 
 

@@ -23,7 +23,7 @@ from lmmagic.runtime.decorators import LMQLDecorator
 
 
 @dataclass(frozen=True)
-class Where:
+class Conjuncts:
     """Conjuncts of one `where`, ready to be read for a hole."""
 
     reader: Reader
@@ -59,10 +59,10 @@ def judge_earlier_holes(where: Expression, activation: Activation) -> None:
         raise ConstraintError(f"{clause.source} is false, and this string has no hole to mend it.")
 
 
-def wheres_for(name: str, activation: Activation) -> list[Where]:
+def wheres_for(name: str, activation: Activation) -> list[Conjuncts]:
     inline = activation.prompt.where if activation.prompt else None
     return [
-        Where(reader_for(where, name, activation), list(conjuncts(where.node)))
+        Conjuncts(reader_for(where, name, activation), list(conjuncts(where.node)))
         for where in filter(None, (inline, activation.interpreter.program.where))
     ]
 
@@ -70,7 +70,7 @@ def wheres_for(name: str, activation: Activation) -> list[Where]:
 def build_constraint(
     spec: HoleSpec,
     annotation: Any,
-    wheres: Iterable[Where],
+    wheres: Iterable[Conjuncts],
     after_space: bool,
     inherited: Callable[[Typed | None], list[Clause]],
 ) -> Constraint:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import builtins
 import importlib
-import operator
 import sys
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -73,9 +72,17 @@ class Scope:
         self._known: Mapping[str, Any] = ChainMap(*layers)
         self.outside = _Outside(self._known)
         self.globals: dict[str, Any] = {}
-        self.owner: Any = None
-        # Runs an expression that calls something, so that DSPy finds a model and retries in it.
-        self.supervised: Callable[[Callable[[], Any]], Any] = operator.call
+        self.active: dict[str, Any] = {}  # where the variables that are now in `globals` belong
+
+    def activate(self, variables: dict[str, Any]) -> dict[str, Any]:
+        """Swap a branch's variables into the globals, and the last branch's back into its dict."""
+        if variables is not self.active:
+            self.active.clear()
+            self.active.update(self.globals)
+            self.globals.clear()
+            self.globals.update(variables, __builtins__=self.outside)
+            self.active = variables
+        return self.globals
 
     def is_defined(self, name: str) -> bool:
         if name in self.program.inserted:  # "{input}" or "{context}" means an input, not a builtin

@@ -12,8 +12,8 @@ import pytest
 import lmmagic
 from lmmagic.api.queries import Query
 from lmmagic.constraints.matcher import Matcher
-from lmmagic.runtime.branch import Branch
 from lmmagic.runtime.interpreter import Interpreter
+from lmmagic.runtime.stepping import advance
 from tests.support.toys import noisy
 
 ALPHABET = "ab ."
@@ -73,7 +73,7 @@ def oracle(clause):
 def matcher_for(clause, model):
     execution = Query.of(f'"[X]" where {clause}', model=model).start((), {})
     interpreter = Interpreter.started(execution.scope)
-    opened = Branch(execution.prepare(interpreter, execution.options), interpreter).advance()
+    opened = advance(execution.prepare(interpreter, execution.options))
     return Matcher(opened.constraint, model.encoder.vocabulary)
 
 

@@ -1,3 +1,3 @@
-from lmmagic.runtime.context import Context as ProgramState
+from lmmagic.runtime.context import ProgramContext as ProgramState
 
 __all__ = ["ProgramState"]
