@@ -20,7 +20,6 @@ SETTLE = "__settle__"
 SYNC_ITERATOR = "__sync_iterator__"
 SYNC_CONTEXT = "__sync_context__"
 VALUE = "__value__"
-HANDLED = "__handled__"
 
 _parser_lock = threading.RLock()
 
@@ -44,7 +43,7 @@ class Expression:
         self.node = node
         self.source = source
         self.names = names_in(node)
-        self._parts: dict[tuple[ast.expr, tuple[str, ...] | None], Expression] = {}
+        self._parts: dict[tuple[object, ...], Expression] = {}
 
     @cached_property
     def code(self) -> CodeType:
@@ -65,6 +64,13 @@ class Expression:
             self._parts[node, parameters] = Expression(whole, self.source)
         return self._parts[node, parameters]
 
+    def joined(self, nodes: tuple[ast.expr, ...]) -> Expression:
+        """Subexpressions, joined by `and`."""
+        if nodes not in self._parts:
+            whole = ast.copy_location(ast.BoolOp(ast.And(), list(nodes)), nodes[0])
+            self._parts[nodes] = Expression(whole if nodes[1:] else nodes[0], self.source)
+        return self._parts[nodes]
+
 
 def names_in(node: ast.AST) -> frozenset[str]:
     return frozenset(child.id for child in ast.walk(node) if isinstance(child, ast.Name))
@@ -80,8 +86,8 @@ def copied(tree: Any) -> Any:
     return ast.copy_location(type(tree)(**fields), tree)
 
 
-def compile_statements(statements: Sequence[ast.stmt], source: Source) -> CodeType:
-    return _compile(ast.Module(list(statements), []), source)
+def compile_statements(statements: Sequence[ast.stmt], source: Source, flags: int) -> CodeType:
+    return _compile(ast.Module(list(statements), []), source, flags)
 
 
 def helper_call(name: str, argument: ast.expr) -> ast.expr:
@@ -105,11 +111,11 @@ def _lambda(parameters: Sequence[str], body: ast.expr) -> ast.expr:
     return ast.copy_location(ast.Lambda(arguments, body), body)
 
 
-def _compile(tree: ast.Expression | ast.Module, source: Source) -> CodeType:
+def _compile(tree: ast.Expression | ast.Module, source: Source, flags: int = 0) -> CodeType:
     mode = "eval" if isinstance(tree, ast.Expression) else "exec"
     tree = ast.fix_missing_locations(_Synchronous().visit(copied(tree)))
     try:
-        return compile(tree, source.filename, mode, dont_inherit=True)
+        return compile(tree, source.filename, mode, flags, dont_inherit=True)
     except SyntaxError as error:
         offset = source.offset_of_byte(error.lineno or 1, (error.offset or 1) - 1)
         raise source.error(f"{error.msg}.", offset) from None

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from weakref import WeakKeyDictionary
 
 from lmmagic.errors import QuerySyntaxError, did_you_mean
 from lmmagic.language.code import Expression, names_in
@@ -16,6 +18,7 @@ OPERATORS = (
 SPELLINGS = {spelling: name for name in OPERATORS for spelling in (name, name.lower())}
 _NEED_A_HOLE = {"STOPS_AT", "STOPS_BEFORE", "ESCAPED", "ERASE", "stops_at", "stops_before"}
 _COUNTED = ("TOKENS", "WORDS", "SENTENCES")
+_by_hole: WeakKeyDictionary[Expression, dict[str, list[tuple[int, ast.expr]]]] = WeakKeyDictionary()
 
 
 def conjuncts(node: ast.expr) -> Iterator[ast.expr]:
@@ -24,6 +27,17 @@ def conjuncts(node: ast.expr) -> Iterator[ast.expr]:
             yield from conjuncts(value)
     else:
         yield node
+
+
+def concerning(where: Expression, hole: str, governed: Collection[str]) -> Expression | None:
+    """The conjuncts that name this hole, or none of the holes that the where governs."""
+    if where not in _by_hole:
+        _by_hole[where] = nodes = defaultdict(list)
+        for index, node in enumerate(conjuncts(where.node)):
+            for name in names_in(node).intersection(governed) or [""]:
+                nodes[name].append((index, node))
+    kept = [node for _, node in sorted({*_by_hole[where][hole], *_by_hole[where][""]})]
+    return where.joined(tuple(kept)) if kept else None
 
 
 def check_clauses(

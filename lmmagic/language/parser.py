@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterable, Iterator
 
 from lmmagic.language import names, sections
 from lmmagic.language.code import Expression, names_in, parsing
@@ -68,8 +69,22 @@ def _program(source: Source) -> Program:
         inputs=found.inputs(holes),
         assigned=frozenset(found.bound.keys() | decorated),
         inserted=frozenset(p.expression.text for p in parts_written if isinstance(p, Placeholder)),
+        late_placeholders=frozenset(_late_placeholders(builder, found.bound)),
         names=frozenset().union(*map(names_in, builder.trees)),
     )
+
+
+def _late_placeholders(builder: Builder, assigned: Iterable[str]) -> Iterator[Placeholder]:
+    """Before its string, such a hole has no value but what an earlier run left in the notebook."""
+    known = set(assigned)
+    for prompt, _ in builder.prompts:
+        new = set()
+        for part in prompt.parts:
+            if isinstance(part, HoleSpec) and part.name not in known:
+                new.add(part.name)
+            elif isinstance(part, Placeholder) and part.expression.names & new:
+                yield part
+        known |= new
 
 
 def _decoder_arguments(builder: Builder, decoder: Line) -> dict[str, Expression]:

@@ -152,6 +152,7 @@ class Program:
     inputs: Mapping[str, ast.Name]  # read before it assigns them, if it does; at their first use
     assigned: frozenset[str]  # by its Python, or by a decorator
     inserted: frozenset[str]  # the placeholders' expressions
+    late_placeholders: frozenset[Placeholder]  # they read a hole that their own string introduces
     names: frozenset[str]  # all that it reads
 
     def __repr__(self) -> str:

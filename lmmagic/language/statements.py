@@ -1,6 +1,7 @@
 """Turns Python's syntax tree into the interpreter's statements."""
 
 from __future__ import annotations
+import __future__
 
 import ast
 import copy
@@ -10,7 +11,6 @@ from typing import Any, Literal
 
 from lmmagic.language import program as nodes
 from lmmagic.language.code import (
-    HANDLED,
     VALUE,
     Expression,
     compile_statements,
@@ -38,7 +38,7 @@ class Builder:
         self.returns: list[Expression] = []
         self.trees: list[ast.AST] = []
         self._loops = 0
-        self._handlers = 0
+        self._future = 0  # each statement is compiled alone, and would forget a __future__ import
 
     def expression(self, node: ast.expr) -> Expression:
         return self._keep(Expression(node, self.source))
@@ -64,7 +64,8 @@ class Builder:
                 message = "Prompt strings belong in the body. In a def, use @lmql.query."
                 raise self.source.error(message, node)
         self.trees.append(module)
-        code = compile_statements(statements, self.source)
+        code = compile_statements(statements, self.source, self._future)
+        self._future |= code.co_flags & __future__.annotations.compiler_flag
         return nodes.Native(code, names_in(module), frozenset(_written_names(module)))
 
     def prologue(self, statements: Sequence[ast.stmt]) -> nodes.Native:
@@ -95,8 +96,6 @@ class Builder:
         if check := self._check(node):
             self.checks.append(check)
             return nodes.Checks((check,))
-        if self._handlers and isinstance(node, ast.Raise) and node.exc is None:
-            node.exc = ast.Name(HANDLED, ast.Load())
         match node:
             case ast.Expr(value) if _is_prompt(node):
                 return self._prompt(value)
@@ -154,12 +153,10 @@ class Builder:
             body = (self._try(rest),) if node.handlers else self.block(node.body)
             return nodes.TryFinally(body, self.block(node.finalbody))
         body = self.block(node.body)
-        self._handlers += 1
         handlers = tuple(
             nodes.ExceptClause(self._optional(handler.type), handler.name, self.block(handler.body))
             for handler in node.handlers
         )
-        self._handlers -= 1
         self.trees += [ast.Name(h.name, ast.Store()) for h in node.handlers if h.name]
         return nodes.TryExcept(body, handlers, self.block(node.orelse))
 
@@ -255,8 +252,7 @@ def _check_call(node: ast.stmt) -> tuple[Literal["assert", "suggest"], ast.Call]
 
 
 def _needs_interpreter(node: ast.stmt) -> bool:
-    is_reraise = isinstance(node, ast.Raise) and node.exc is None
-    leaves = isinstance(node, ast.Return | ast.Break | ast.Continue | ast.Assert) or is_reraise
+    leaves = isinstance(node, ast.Return | ast.Break | ast.Continue | ast.Assert)
     is_string = isinstance(node, ast.Expr) and _builds_a_string(node.value)
     return leaves or is_string or _is_prompt(node) or _check_call(node) is not None
 

@@ -30,7 +30,7 @@ class Activation:
     interpreter: Interpreter
     call: NestedCall | None = None
     prompt: Prompt | None = None  # the string that is being written
-    pending: tuple[Text | HoleSpec, ...] = ()  # and what is left of it
+    pending: tuple[Part, ...] = ()  # and what is left of it
     statement: Native | None = None  # about to run, through the retry hooks
     finished: dict[str, Finished] = field(default_factory=dict)
     values: dict[str, Any] = field(default_factory=dict)
@@ -40,11 +40,15 @@ class Activation:
         return replace(self, interpreter=self.interpreter.fork(), **copies)  # type: ignore[arg-type]
 
     def begin(self, prompt: Prompt) -> None:
-        """All of a string's placeholders are evaluated before any of its holes is decoded."""
-        self.pending = tuple(piece for part in prompt.parts for piece in self._pieces(part))
+        """A string's placeholders are evaluated before its holes, unless they wait for one."""
+        late = self.interpreter.program.late_placeholders
+        pieces = (
+            [p] if isinstance(p, HoleSpec) or p in late else self.texts(p) for p in prompt.parts
+        )
+        self.pending = tuple(piece for some in pieces for piece in some)
         self.prompt = prompt
 
-    def _pieces(self, part: Part) -> Iterator[Text | HoleSpec]:
+    def texts(self, part: Text | Placeholder) -> Iterator[Text]:
         if not isinstance(part, Placeholder):
             yield part
             return
@@ -54,8 +58,8 @@ class Activation:
             return
         yield from messages.segments_of(value, part.source)
 
-    @property
-    def unreached(self) -> set[str]:
-        """The holes that have no value yet, or that this string is about to decode again."""
+    def unreached(self, names: frozenset[str]) -> set[str]:
+        """Those that are holes with no value yet, or that this string is about to decode again."""
         again = {part.name for part in self.pending if isinstance(part, HoleSpec)}
-        return (set(self.interpreter.program.holes) - self.finished.keys()) | again
+        holes = names.intersection(self.interpreter.program.holes)
+        return {name for name in holes if name in again or name not in self.finished}

@@ -149,6 +149,18 @@ class Branch:
         twin.visits = self.visits.copy()
         return twin
 
+    def split(self, count: int) -> list[Branch]:
+        """Forks that all run to their end. The clauses of the open hole read this branch's
+        variables, so it stays where it is."""
+        for activation in self.stack:
+            activation.interpreter.hand_over(count)
+        return [self.fork() for _ in range(count)]
+
+    def activate(self) -> None:
+        """Let the functions that the programs define see this branch's variables."""
+        for activation in self.stack:
+            activation.interpreter.activate()
+
     def go_back(self, earlier: Branch) -> None:
         """Become the branch as it was then. That starts a new decoder call."""
         vars(self).update(vars(earlier.fork()), billed=())
@@ -203,6 +215,7 @@ class Branch:
     ) -> None:
         """Put a hole's text into the prompt and its value into the variable."""
         self.run.progress = Progress(self)
+        self.activate()
         value, text = decorators.decorated(wrappers, hole.value, hole.text, self.run.context)
         self.segments += (replace(hole, value=value, text=text),)
         self.assign(hole.name, value, judged)

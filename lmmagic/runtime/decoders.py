@@ -15,8 +15,9 @@ from lmmagic.decoding.scheduler import Task, together
 from lmmagic.decoding.settings import Decoding
 from lmmagic.errors import ConstraintError
 from lmmagic.runtime.branch import Branch
-from lmmagic.runtime.filling import next_hole, run_to_end
+from lmmagic.runtime.filling import as_branch, next_hole, run_to_end
 from lmmagic.runtime.hypotheses import Hypothesis, Space, best
+from lmmagic.runtime.stepping import abandon
 
 WIDTH = 16  # branches in one pass; beyond it a CPU gains nothing and the cache thrashes
 
@@ -31,12 +32,20 @@ def decode(root: Branch) -> Task[list[Branch]]:
     random = np.random.default_rng(how.seed)
     if how.searches:
         return (yield from _search(root, how, Space(random)))
+    return (yield from _samples(root, how, random))
+
+
+def _samples(root: Branch, how: Decoding, random: np.random.Generator) -> Task[list[Branch]]:
     opened = yield from next_hole(root)
     if opened is None:
         return [root]
-    branches = [root, *(root.fork() for _ in range(how.n - 1))]
+    branches = root.split(how.n) if how.n > 1 else [root]
     runs = (run_to_end(b, opened, r) for b, r in zip(branches, random.spawn(how.n), strict=True))
-    return (yield from together(runs, WIDTH)) if how.n > 1 else [(yield from next(runs))]
+    try:
+        return (yield from together(runs, WIDTH)) if how.n > 1 else [(yield from next(runs))]
+    except BaseException as error:
+        abandon(branches, error)
+        raise
 
 
 def _search(root: Branch, how: Decoding, space: Space) -> Task[list[Branch]]:
@@ -53,7 +62,8 @@ def _search(root: Branch, how: Decoding, space: Space) -> Task[list[Branch]]:
         if done and (not live or _is_decided(done, live, wanted, one_round, how)):
             root.run.pruned += space.tips.pruned(one.branch for one in done)
             return [one.branch for one in sorted(done, key=lambda one: -one.score.total)]
-        pool = yield from one_round(space, live, how) if live else space.last_resort()
+        step = one_round(space, live, how) if live else space.last_resort()
+        pool = yield from space.guarded(step, live or space.dead_ends)
 
 
 def _is_decided(done: Pool, live: Pool, wanted: int, one_round: Round, how: Decoding) -> bool:
@@ -96,7 +106,8 @@ def _var(space: Space, live: Pool, how: Decoding) -> Task[Pool]:
 def _sample_hole(space: Space, one: Hypothesis) -> Task[Pool]:
     assert one.hole is not None
     try:
-        return [replace(one, cursor=(yield from find_value(one.hole, *space.random.spawn(1))))]
+        finding = find_value(one.hole, *space.random.spawn(1))
+        return [replace(one, cursor=(yield from as_branch(one.branch, finding)))]
     except ConstraintError as error:
         space.error = space.error or error
         return []

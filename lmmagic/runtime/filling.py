@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import ast
+from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,13 +14,17 @@ from lmmagic.constraints.subject import Finished
 from lmmagic.decoding.cursor import Cursor
 from lmmagic.decoding.filling import fill, token_writer
 from lmmagic.decoding.local import LocalWriter
-from lmmagic.decoding.scheduler import Task
+from lmmagic.decoding.scheduler import Needs, Task
 from lmmagic.decoding.scoring import score_values
 from lmmagic.decoding.writer import Filled, Writer
+from lmmagic.language.code import Expression
 from lmmagic.runtime.branch import Branch, Progress
+from lmmagic.runtime.decorators import LMQLDecorator, as_decorator, post
 from lmmagic.runtime.opening import OpenHole
 from lmmagic.runtime.stepping import advance
 from lmmagic.trace import Hole
+
+T = TypeVar("T")
 
 
 def next_hole(branch: Branch) -> Task[OpenHole | None]:
@@ -47,8 +54,25 @@ def run_to_end(
 
 
 def _fill(branch: Branch, opened: OpenHole, random: np.random.Generator) -> Task[None]:
-    filled = yield from fill(branch.run, opened, random, partial(_report, branch, opened))
+    watch = partial(_report, branch, opened)
+    filled = yield from as_branch(branch, fill(branch.run, opened, random, watch))
     commit(branch, opened, filled)
+
+
+def as_branch(branch: Branch, task: Task[T]) -> Task[T]:
+    """The task, during which validators and decorators read this branch's variables."""
+    resume: Callable[[], Needs] = task.__next__
+    while True:
+        branch.activate()
+        try:
+            needs = resume()
+        except StopIteration as finished:
+            result: T = finished.value
+            return result
+        try:
+            resume = partial(task.send, (yield needs))
+        except BaseException as error:
+            resume = partial(task.throw, error)
 
 
 def commit(branch: Branch, opened: OpenHole, filled: Filled) -> None:
@@ -56,7 +80,17 @@ def commit(branch: Branch, opened: OpenHole, filled: Filled) -> None:
     branch.billed = filled.billed
     branch.run.report(Progress(branch, found=(opened, filled)))
     branch.score = branch.score.with_hole(filled.cursor.logprob, len(filled.hole.steps))
-    branch.fill(opened.decorators, filled.hole, filled.judged)
+    # A method, as in `[@log.append X]`, is bound to the list of the branch that opened the hole.
+    evaluate = branch.stack[-1].interpreter.evaluate
+    decorators = tuple(
+        as_decorator(evaluate(written)) if _is_method(written, decorator) else decorator
+        for written, decorator in zip(opened.spec.decorators, opened.decorators, strict=False)
+    )
+    branch.fill(decorators, filled.hole, filled.judged)
+
+
+def _is_method(written: Expression, decorator: LMQLDecorator) -> bool:
+    return isinstance(written.node, ast.Attribute) and isinstance(decorator, post)
 
 
 def _report(branch: Branch, opened: OpenHole, writer: Writer, cursor: Cursor) -> None:

@@ -18,9 +18,10 @@ from lmmagic.decoding.scoring import score_tokens
 from lmmagic.errors import AssertionFailed, ConstraintError
 from lmmagic.models.prefixes import shared_length
 from lmmagic.runtime.branch import Branch, Score
-from lmmagic.runtime.filling import commit, next_hole, open_writer
+from lmmagic.runtime.filling import as_branch, commit, next_hole, open_writer
 from lmmagic.runtime.opening import OpenHole
 from lmmagic.runtime.pruning import Tips
+from lmmagic.runtime.stepping import abandon
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,11 +64,39 @@ class Space:
         self.error: Exception | None = None
         self.tips = Tips()
         self._values: set[tuple[LocalWriter | None, str]] = set()
+        self._waiting: dict[Branch, None] = {}  # the branches that stand at a hole
+        self._uncaught: BaseException | None = None
+
+    def guarded(
+        self, step: Task[list[Hypothesis]], live: list[Hypothesis]
+    ) -> Task[list[Hypothesis]]:
+        """A round of a search. An error in it is raised in each program that waits at a hole."""
+        self._waiting = dict.fromkeys(one.branch for one in live)
+        try:
+            try:
+                return (yield from step)
+            except (Exception, KeyboardInterrupt) as error:
+                if error is self._uncaught or not self._waiting:
+                    raise
+                pool, uncaught = list[Hypothesis](), None
+                for branch in list(self._waiting):
+                    try:
+                        pool += filter(None, [(yield from self.start(branch, error))])
+                    except Exception as raised:
+                        uncaught = uncaught or raised
+                if uncaught:
+                    raise uncaught from None
+                return pool
+        except BaseException as error:
+            abandon(self._waiting, error)
+            raise
 
     def expand(self, parents: list[Hypothesis], width: int) -> Task[list[Hypothesis]]:
         """Each parent's best next steps, without second spellings of the same text."""
         pairs = paired(parents, self.random)
-        children = yield from together(self._children(one, width, random) for one, random in pairs)
+        children = yield from together(
+            as_branch(one.branch, self._children(one, width, r)) for one, r in pairs
+        )
         return self.distinct(itertools.chain.from_iterable(children))
 
     def distinct(self, hypotheses: Iterable[Hypothesis]) -> list[Hypothesis]:
@@ -106,29 +135,42 @@ class Space:
         if not (one.has_value and one.hole and one.cursor and one.opened):
             return one
         self._values.add((one.hole, one.cursor.text))
+        self._waiting.pop(one.branch, None)
         branch = one.branch.fork()
-        commit(branch, one.opened, one.hole.filled(one.cursor))
-        resumed = yield from self.start(branch)
+        branch.activate()
+        try:
+            commit(branch, one.opened, one.hole.filled(one.cursor))
+            error = None
+        except (Exception, KeyboardInterrupt) as raised:
+            error = raised
+        resumed = yield from self.start(branch, error)
         if resumed is None:
             self.tips.fail(one.cursor)
         else:
             self.tips.carry(one.cursor, resumed.cursor or resumed.branch, resumed.score.total)
         return resumed
 
-    def start(self, branch: Branch) -> Task[Hypothesis | None]:
+    def start(self, branch: Branch, error: BaseException | None = None) -> Task[Hypothesis | None]:
+        """Run the program to its next hole, after raising the error in it if there is one."""
+        self._waiting.pop(branch, None)
         try:
             while True:
-                opened = yield from next_hole(branch)
-                yield from _score_template(branch)
-                try:
-                    hole = open_writer(branch, opened) if opened else None
-                except ConstraintError as error:
+                if error:
                     branch.throw(error)
-                else:
+                opened = yield from next_hole(branch)
+                try:
+                    yield from _score_template(branch)
+                    hole = open_writer(branch, opened) if opened else None
+                    self._waiting |= {branch: None} if hole else {}
                     return Hypothesis(branch, hole, hole.start if hole else None, opened)
-        except (ConstraintError, AssertionFailed) as error:
-            self.error = self.error or error
+                except (Exception, KeyboardInterrupt) as raised:
+                    error, branch.scored = raised, None
+        except (ConstraintError, AssertionFailed) as failure:
+            self.error = self.error or failure
             return None
+        except BaseException as uncaught:
+            self._uncaught = uncaught
+            raise
 
     def last_resort(self) -> Task[list[Hypothesis]]:
         """With nothing else left, backtrack from the best dead end, or raise."""

@@ -12,10 +12,11 @@ import itertools
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from types import CodeType
 from typing import Any
 
 from lmmagic.language import program as nodes
-from lmmagic.language.code import AWAIT, HANDLED, SETTLE, VALUE, Expression
+from lmmagic.language.code import AWAIT, SETTLE, VALUE, Expression
 from lmmagic.runtime.scope import Scope
 from lmmagic.runtime.snapshot import Copier
 
@@ -23,6 +24,7 @@ NO_VALUE: Any = object()
 Event = nodes.Prompt | nodes.Checks | nodes.Native
 Judging = Callable[[Callable[[], Any]], Any]
 _PLAIN_DATA = (str, int, float, bytes, type(None))
+_ITEMS_LOOKED_AT = 200
 _COPYABLE: tuple[type, ...] = (
     type(iter([])),
     type(iter(())),
@@ -56,7 +58,26 @@ class _Iterating:
 
 @dataclass
 class _Entered:
+    """A `with` block. Forks share this frame, and `branches` of them have yet to leave it."""
+
     manager: Any
+    branches: int = 1
+
+    def leave(self, error: BaseException | None = None) -> bool:
+        """A lock or a file is one thing for all branches, and so is released once."""
+        self.branches -= 1
+        if self.branches and Copier({}).attempt(self.manager) is self.manager:
+            return False
+        return bool(
+            self.manager.__exit__(error and type(error), error, error and error.__traceback__)
+        )
+
+
+@dataclass
+class _Handling:
+    """Lies under an `except` block."""
+
+    signal: BaseException
 
 
 @dataclass
@@ -70,6 +91,7 @@ _Frame = (
     _Running
     | _Iterating
     | _Entered
+    | _Handling
     | _Interrupted
     | nodes.While
     | nodes.TryExcept
@@ -114,8 +136,20 @@ class Interpreter:
 
     def evaluate(self, expression: Expression) -> Any:
         if SETTLE in expression.code.co_names:
-            return self._judging(lambda: eval(expression.code, self.activate()))
-        return eval(expression.code, self.activate())
+            return self._judging(lambda: self._run(expression.code))
+        return self._run(expression.code)
+
+    def _run(self, code: CodeType) -> Any:
+        """Within an `except` or a `finally`, a bare `raise` and `sys.exc_info` find its error."""
+        for frame in reversed(self._frames):
+            if isinstance(frame, _Handling | _Interrupted) and not isinstance(frame.signal, _Leave):
+                traceback = frame.signal.__traceback__
+                try:
+                    raise frame.signal
+                except BaseException as handled:
+                    handled.__traceback__ = traceback
+                    return eval(code, self.activate())
+        return eval(code, self.activate())
 
     def call(self, function: Expression, *arguments: Any) -> Any:
         return self.evaluate(function)(*arguments)
@@ -128,7 +162,7 @@ class Interpreter:
             return None
 
     def execute(self, statement: nodes.Native) -> None:
-        exec(statement.code, self.activate())
+        self._run(statement.code)
         if origin := self.origin(statement.reads):
             self.origins.update(dict.fromkeys(statement.writes, origin))
 
@@ -145,11 +179,18 @@ class Interpreter:
         twin._frames = [_fork_frame(frame, copier) for frame in self._frames]
         return twin
 
+    def hand_over(self, count: int) -> None:
+        """This many forks will go on in its place, and the last to leave a `with` block ends it."""
+        for frame in self._frames:
+            if isinstance(frame, _Entered):
+                frame.branches += count - 1
+
     def advance(self) -> Event | None:
         """Run to the next prompt string, assertions, or statement that may call a model.
 
         The caller executes such a statement. None means that the program has ended.
         """
+        self.activate()  # for the program's generators and context managers
         while self._frames:
             try:
                 if event := self._step(self._frames[-1]):
@@ -167,15 +208,14 @@ class Interpreter:
             case nodes.While(test, body, orelse):
                 self._push(*((frame, body) if self.evaluate(test) else (orelse,)))
             case _Iterating(node, items):
-                namespace = self.activate()  # a generator may read this branch's variables
-                namespace[VALUE] = item = next(items, NO_VALUE)
+                self.activate()[VALUE] = item = next(items, NO_VALUE)
                 if item is not NO_VALUE:
                     self.execute(node.assign)
                 self._push(*((frame, node.body) if item is not NO_VALUE else (node.orelse,)))
             case nodes.TryExcept(orelse=block) | nodes.TryFinally(final=block):
                 self._push(block)
-            case _Entered(manager):
-                manager.__exit__(None, None, None)
+            case _Entered():
+                frame.leave()
             case _Interrupted(signal):
                 self.unwind(signal)
         return None
@@ -217,6 +257,7 @@ class Interpreter:
 
     def unwind(self, signal: _Signal) -> None:
         """Leave frames until one takes the signal. An exception that none takes is raised."""
+        self.activate()
         while self._frames:
             frame = self._frames.pop()
             try:
@@ -236,25 +277,28 @@ class Interpreter:
             case nodes.TryFinally(final=block), _:
                 self._push(_Interrupted(signal), block)
                 return True
-            case _Entered(manager), BaseException() as error:
-                return bool(manager.__exit__(type(error), error, error.__traceback__))
-            case _Entered(manager), _:
-                manager.__exit__(None, None, None)
+            case _Entered() as entered, BaseException() as error:
+                return entered.leave(error)
+            case _Entered() as entered, _:
+                entered.leave()
             case nodes.TryExcept(handlers=handlers), BaseException():
                 for handler in handlers:
                     if not handler.catches or isinstance(signal, self.evaluate(handler.catches)):
-                        self.activate().update({HANDLED: signal, handler.name or HANDLED: signal})
-                        self._push(handler.body)
+                        self.activate().update({handler.name: signal} if handler.name else {})
+                        self._push(_Handling(signal), handler.body)
                         return True
         return False
 
 
 def _is_plain(value: Any) -> bool:
-    """A container is judged by its first item, so that a long one costs nothing."""
-    items = value.values() if type(value) is dict else value
-    if type(value) in (dict, list, tuple, set):
-        return not callable(next(iter(items), None))
-    return isinstance(value, _PLAIN_DATA)
+    """Whether it is data throughout. A big container is not looked through, and so may not be."""
+    found = [value]
+    for item in found:
+        if type(item) in (dict, list, tuple, set) and len(found) + len(item) <= _ITEMS_LOOKED_AT:
+            found += item.values() if type(item) is dict else item
+        elif not isinstance(item, _PLAIN_DATA):
+            return False
+    return True
 
 
 def _fork_frame(frame: _Frame, copier: Copier) -> _Frame:

@@ -16,6 +16,7 @@ from lmmagic.language.code import Expression, names_in
 from lmmagic.language.names import SPELLINGS
 from lmmagic.language.program import Program
 from lmmagic.runtime.activation import Activation, NestedCall
+from lmmagic.runtime.annotations import resolve_classes
 from lmmagic.runtime.interpreter import Interpreter
 from lmmagic.runtime.opening import Conjuncts, wheres_for
 from lmmagic.runtime.scope import Scope
@@ -34,6 +35,7 @@ def evaluate_annotation(annotation: Expression, interpreter: Interpreter) -> Any
     if isinstance(node, ast.Call) and (scope := _bound(annotation, node, 0, interpreter)):
         return scope
     value = interpreter.evaluate(annotation)
+    resolve_classes(interpreter.activate())
     return value.nest((), {}) if isinstance(value, Nestable) else value
 
 

@@ -16,7 +16,7 @@ from lmmagic.constraints.subject import Subject
 from lmmagic.decoding.blank import Blank
 from lmmagic.errors import ConstraintError
 from lmmagic.language.code import Expression
-from lmmagic.language.names import conjuncts
+from lmmagic.language.names import concerning, conjuncts
 from lmmagic.language.program import HoleSpec
 from lmmagic.runtime.activation import Activation
 from lmmagic.runtime.decorators import LMQLDecorator
@@ -43,28 +43,30 @@ class OpenHole(Blank):
     distribution: tuple[Any, ...] = ()
 
 
-def reader_for(expression: Expression, name: str, activation: Activation) -> Reader:
-    finished = {key: done for key, done in activation.finished.items() if key != name}
+def _reader(expression: Expression, name: str, activation: Activation) -> Reader:
+    """The expression has only the conjuncts that concern this hole."""
+    done = activation.finished
+    finished = {key: done[key] for key in expression.names if key in done and key != name}
     subject = Subject(expression, activation.interpreter, name, finished)
-    program, prompt = activation.interpreter.program, activation.prompt
-    is_inline = prompt is not None and expression is prompt.where
-    governed = [hole.name for hole in prompt.holes] if prompt and is_inline else program.holes
-    return Reader(subject, activation.unreached - {name}, governed)
+    return Reader(subject, activation.unreached(expression.names) - {name})
 
 
 def judge_earlier_holes(where: Expression, activation: Activation) -> None:
     """For the `where` of a string that has no hole of its own."""
-    clause = reader_for(where, "", activation).clause(where.node)
+    clause = _reader(where, "", activation).clause(where.node)
     if not clause.condition.check("", 0):
         raise ConstraintError(f"{clause.source} is false, and this string has no hole to mend it.")
 
 
 def wheres_for(name: str, activation: Activation) -> list[Conjuncts]:
-    inline = activation.prompt.where if activation.prompt else None
-    return [
-        Conjuncts(reader_for(where, name, activation), list(conjuncts(where.node)))
-        for where in filter(None, (inline, activation.interpreter.program.where))
-    ]
+    """The string's own where and the program's, without what they say of their other holes."""
+    program, prompt = activation.interpreter.program, activation.prompt
+    kept = []
+    if prompt and prompt.where:
+        kept.append(concerning(prompt.where, name, {hole.name for hole in prompt.holes}))
+    if program.where:
+        kept.append(concerning(program.where, name, program.holes))
+    return [Conjuncts(_reader(w, name, activation), list(conjuncts(w.node))) for w in kept if w]
 
 
 def build_constraint(

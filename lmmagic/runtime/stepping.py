@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterable
 from functools import partial
 
 from lmmagic import limits
@@ -21,6 +23,8 @@ from lmmagic.runtime.opening import OpenHole
 from lmmagic.runtime.scope import Scope
 from lmmagic.trace import Hole
 
+_TIMES_CAUGHT = 100  # after which a program that catches everything is left as it is
+
 
 def start(run: Run, retries: RetryHooks, header: Interpreter) -> Branch:
     """The first branch of a run. `header` has run the prologue and the decoder's arguments."""
@@ -37,6 +41,7 @@ def _provide(run: Run, scope: Scope) -> None:
 def advance(branch: Branch) -> OpenHole | None:
     """None means that the program has ended."""
     branch.run.progress = Progress(branch)
+    branch.activate()
     outer = registry.active.set(branch.run.model_choice)
     try:
         while not branch.has_ended:
@@ -50,6 +55,19 @@ def advance(branch: Branch) -> OpenHole | None:
         registry.active.reset(outer)
 
 
+def abandon(branches: Iterable[Branch], error: BaseException) -> None:
+    """The run ends with this error. The branches that have not met it still leave their blocks."""
+    signal = error if isinstance(error, KeyboardInterrupt) else GeneratorExit()
+    for branch in branches:
+        shown = branch.run.progress
+        for _ in range(_TIMES_CAUGHT):
+            if not branch.stack[0].interpreter.has_ended:
+                with contextlib.suppress(BaseException):
+                    branch.throw(signal)
+                    advance(branch)
+        branch.run.progress = shown
+
+
 def _step(branch: Branch, activation: Activation) -> OpenHole | None:
     if activation.pending:
         part = activation.pending[0]
@@ -58,7 +76,8 @@ def _step(branch: Branch, activation: Activation) -> OpenHole | None:
         if isinstance(part, HoleSpec):
             branch.reach(part)
             return _open_hole(branch, part)
-        branch.segments, activation.pending = (*branch.segments, part), activation.pending[1:]
+        branch.segments += tuple(activation.texts(part))
+        activation.pending = activation.pending[1:]
         return None
     activation.prompt = None
     event = activation.statement or activation.interpreter.advance()
