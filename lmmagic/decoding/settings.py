@@ -27,6 +27,8 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "beam_var": {"n": 4},
     "var": {"temperature": 1.0},
     "best_k": {},
+    "vote": {"n": 8, "temperature": 0.7},
+    "smc": {"n": 8, "temperature": 1.0},
 }
 _OWN_ARGUMENTS = {
     "beam_var": ("prune", "inject_stop", "return_first"),
@@ -73,18 +75,18 @@ class Decoding:
 
     @property
     def searches(self) -> bool:
-        return self.decoder not in ("argmax", "sample")
+        return self.decoder not in ("argmax", "sample", "vote")
 
     @property
     def samples(self) -> bool:
-        by_name = self.decoder in ("sample", "beam_sample")
+        by_name = self.decoder in ("sample", "beam_sample", "vote", "smc")
         return self.temperature > 0 and (
             by_name or (self.decoder, self.subdecoder) == ("var", "sample")
         )
 
     @property
     def gives_list(self) -> bool:
-        return self.searches or self.n > 1
+        return self.searches or (self.n > 1 and self.decoder != "vote")
 
 
 ARGUMENTS = (*(field.name for field in dataclasses.fields(Decoding)), "max_length", *IGNORED)
@@ -105,7 +107,7 @@ def decoding(written: str | None, arguments: Mapping[str, Any]) -> Decoding:
             raise OptionError(f"{name} has no argument {key}.{did_you_mean(key, ARGUMENTS)}")
         if owners and name not in owners:
             raise OptionError(f"{key} is an argument of {' and '.join(owners)}, not of {name}.")
-        if key == "n" and name in ("argmax", "sample"):
+        if key == "n" and name in ("argmax", "sample", "vote", "smc"):
             require_number(key, value, Integral, 1, limits.SAMPLES)
         elif key in _RANGES:
             require_number(key, value, *_RANGES[key])

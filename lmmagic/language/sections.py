@@ -8,7 +8,10 @@ from dataclasses import dataclass, field
 
 from lmmagic.language.source import Line, Source, Token
 
-DECODERS = ("argmax", "sample", "beam", "beam_search", "beam_sample", "beam_var", "var", "best_k")
+DECODERS = (
+    *("argmax", "sample", "vote", "smc"),
+    *("beam", "beam_search", "beam_sample", "beam_var", "var", "best_k"),
+)
 INLINE_KEYWORDS = {"where": "where", "distribution": "distribution", "distribute": "distribution"}
 _CLAUSE_KEYWORDS = {"from": "from", **INLINE_KEYWORDS}
 _DANGLING = {"and", "or", "not", "in", "over", *INLINE_KEYWORDS}
@@ -62,7 +65,10 @@ def _decoder_length(source: Source, line: Line, earlier: Iterable[Line]) -> int:
         length = next(i for i in range(2, len(line)) if not line[i].depth) + 1
     if length < len(line) and not line[length].is_string:
         return 0
+    has_positional = length > 3 and line[3].text != "="
     for other in earlier:
+        if has_positional and other[0].is_string:  # a call of the user's own `vote` or `sample`
+            return 0
         is_indented = source.locate(line[0].start).column > source.locate(other[0].start).column
         words = [token.text for token in other]
         if is_indented or (name in words[:2] or (name in words and "import" in words)):

@@ -133,6 +133,8 @@ class Branch:
         self.visits: Counter[object] = Counter()  # of each hole
         self.retry_points: tuple[RetryPoint, ...] = ()
         self.distribution_variable: str | None = None
+        self.weight: float | None = None  # these two are set once it has ended
+        self.votes: list[tuple[Any, float]] = []
 
     @property
     def has_ended(self) -> bool:
@@ -185,6 +187,8 @@ class Branch:
             score=self.score.total,
             distribution_variable=self.distribution_variable,
             pruned=run.pruned,
+            weight=self.weight,
+            votes=self.votes,
         )
 
     def throw(self, error: BaseException) -> None:
@@ -222,6 +226,7 @@ class Branch:
 
     def assign(self, name: str, value: Any, judged: Finished) -> None:
         activation = self.stack[-1]
+        activation.finished.pop(name, None)  # so that the last hole is last, in a loop too
         activation.finished[name] = judged
         activation.values[name] = activation.interpreter.activate()[name] = value
         activation.interpreter.origins[name] = self.holes_reached

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -13,11 +13,13 @@ import numpy as np
 from lmmagic.decoding.filling import find_value
 from lmmagic.decoding.scheduler import Task, together
 from lmmagic.decoding.settings import Decoding
-from lmmagic.errors import ConstraintError
+from lmmagic.errors import AssertionFailed, ConstraintError, LMMagicError
 from lmmagic.runtime.branch import Branch
 from lmmagic.runtime.filling import as_branch, next_hole, run_to_end
 from lmmagic.runtime.hypotheses import Hypothesis, Space, best
+from lmmagic.runtime.particles import ParticleFilter
 from lmmagic.runtime.stepping import abandon
+from lmmagic.runtime.voting import winner
 
 WIDTH = 16  # branches in one pass; beyond it a CPU gains nothing and the cache thrashes
 
@@ -30,6 +32,8 @@ def decode(root: Branch) -> Task[list[Branch]]:
     """The finished branches, best first."""
     how = root.run.decoding
     random = np.random.default_rng(how.seed)
+    if how.decoder == "smc":
+        return (yield from ParticleFilter(root, random, WIDTH).run())
     if how.searches:
         return (yield from _search(root, how, Space(random)))
     return (yield from _samples(root, how, random))
@@ -42,10 +46,27 @@ def _samples(root: Branch, how: Decoding, random: np.random.Generator) -> Task[l
     branches = root.split(how.n) if how.n > 1 else [root]
     runs = (run_to_end(b, opened, r) for b, r in zip(branches, random.spawn(how.n), strict=True))
     try:
+        if how.decoder == "vote":
+            return [(yield from _vote(runs))]
         return (yield from together(runs, WIDTH)) if how.n > 1 else [(yield from next(runs))]
     except BaseException as error:
         abandon(branches, error)
         raise
+
+
+def _vote(runs: Iterable[Task[Branch]]) -> Task[Branch]:
+    """A sample that fails a constraint or an assertion has no vote, unless all do."""
+
+    def outcome(run: Task[Branch]) -> Task[Branch | LMMagicError]:
+        try:
+            return (yield from run)
+        except (ConstraintError, AssertionFailed) as error:
+            return error
+
+    outcomes = yield from together(map(outcome, runs), WIDTH)
+    if voters := [one for one in outcomes if isinstance(one, Branch)]:
+        return winner(voters)
+    raise next(one for one in outcomes if isinstance(one, LMMagicError))
 
 
 def _search(root: Branch, how: Decoding, space: Space) -> Task[list[Branch]]:

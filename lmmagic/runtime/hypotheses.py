@@ -58,8 +58,8 @@ def best(hypotheses: Iterable[Hypothesis], count: int) -> list[Hypothesis]:
 class Space:
     """The hypotheses of one run. One that fails is dropped; its error is raised only if all do."""
 
-    def __init__(self, random: np.random.Generator) -> None:
-        self.random = random
+    def __init__(self, random: np.random.Generator, scores_template: bool = True) -> None:
+        self.random, self._scores_template = random, scores_template
         self.dead_ends: list[Hypothesis] = []
         self.error: Exception | None = None
         self.tips = Tips()
@@ -159,7 +159,7 @@ class Space:
                     branch.throw(error)
                 opened = yield from next_hole(branch)
                 try:
-                    yield from _score_template(branch)
+                    yield from _score_template(branch) if self._scores_template else ()
                     hole = open_writer(branch, opened) if opened else None
                     self._waiting |= {branch: None} if hole else {}
                     return Hypothesis(branch, hole, hole.start if hole else None, opened)

@@ -12,6 +12,7 @@ from tests.support.toys import Toy, noisy, scripted
 DECODERS = [
     *("argmax", "argmax(n=2)", "sample(n=4)", "sample(n=20)", "beam(n=3)", "beam_sample(n=3)"),
     *("beam_var(n=3)", "var(b=3)", 'var(b=2, subdecoder="beam")', "best_k(k=2, budget=8)"),
+    *("vote(n=3)", "smc(n=3)"),
 ]
 SHAPE = 'REGEX({0}, "[ab]{{3}}")'
 # Ways to ask that a hole has `need` a's: a definition, the hole and clause, and the change.
@@ -107,7 +108,7 @@ with lock:
     lock, log = threading.Lock(), []
     with pytest.raises(error):
         lmmagic.run(source, model=Failing(error()), lock=lock, log=log)
-    samples = {"argmax(n=2)": 2, "sample(n=4)": 4, "sample(n=20)": 20}
+    samples = {"argmax(n=2)": 2, "sample(n=4)": 4, "sample(n=20)": 20, "vote(n=3)": 3}
     assert not lock.locked() and log == ["left"] * samples.get(decoder, 1)
 
 
