@@ -320,8 +320,7 @@ def load(path: str | os.PathLike[str]) -> Result:
         require_version(path, document.get("version"), FORMAT_VERSION)
         result = TypeAdapter(Result).validate_python(document.get("result"))
         for variables in (result.variables, result.attempts[-1].variables):
-            name = result.distribution_variable
-            for key in (f"P({name})", f"log P({name})") if name else ():
+            for key in [key for key in variables if key.startswith(("P(", "log P("))]:
                 variables[key] = [tuple(pair) for pair in variables[key]]
     except (ValueError, LookupError, TypeError) as error:
         raise LMMagicError(f"{path} is not a saved result: {error}") from None

@@ -89,6 +89,12 @@ class Vocabulary:
         return np.array([piece.decode(errors="replace").isspace() for piece in self.pieces])
 
     @cached_property
+    def inside_word(self) -> Mask:
+        """The tokens that begin with a letter, a digit or an underscore, in any script."""
+        firsts = (piece.decode(errors="replace")[:1] for piece in self.pieces)
+        return np.array([first.isalnum() or first == "_" for first in firsts]) & self.ordinary
+
+    @cached_property
     def outside_word(self) -> Mask:
         """The tokens that begin with white space or ASCII punctuation."""
         separators = [byte for byte in range(128) if not chr(byte).isalnum()]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +16,11 @@ from lmmagic.decoding.scheduler import Task, next_of, together
 from lmmagic.decoding.session import Session
 from lmmagic.errors import OptionError
 from lmmagic.models.protocol import Request, Tokens
+from lmmagic.models.servers.calls import Work
 from lmmagic.models.servers.server import CONCURRENCY, Server
-from lmmagic.trace import Segment, Text
+from lmmagic.trace import Segment
 
+T = TypeVar("T")
 _ROWS_AT_ONCE = 512  # each row holds a number for every token of the vocabulary
 
 
@@ -80,36 +83,39 @@ def score_values(
     session: Session, segments: Sequence[Segment], values: Sequence[Any]
 ) -> Task[ScoringResult]:
     """All values go through the model together, as branches of one prompt."""
-    lead = ""
-    if segments and session.text(segments).endswith(" "):  # tokens begin with their space
-        *earlier, last = (segment for segment in segments if segment.text)
-        segments, lead = (
-            (*earlier, Text("template" if last.kind == "template" else "inserted", last.text[:-1])),
-            " ",
-        )
+    lead = space_before(session, segments)
     texts = [lead + str(value) for value in values]
     if server := session.server:
-        prompt = session.encode(segments)
-        tasks = (_served(session, server, segments, text) for text in texts)
-        scores = yield from together(tasks, CONCURRENCY)
+        prompt = session.encode(segments, without_space=bool(lead))
+        tasks = (replies(session, server, server.scores(segments, t, bool(lead))) for t in texts)
+        scores = [list(chain(*parts)) for parts in (yield from together(tasks, CONCURRENCY))]
     else:
         continuations = [tuple(session.model.encoder.vocabulary.encode(text)) for text in texts]
-        prompt = session.encode(segments, max(map(len, continuations), default=0))
+        prompt = session.encode(segments, max(map(len, continuations), default=0), bool(lead))
         scores = yield from score_tokens(session, [(prompt, tokens) for tokens in continuations])
-    session.usage.decoder_calls += len(values)
-    session.usage.model_queries += len(values)
-    session.usage.billable_tokens += sum(len(prompt) + len(some) for some in scores)
+    bill(session, prompt, map(len, scores))
     return ScoringResult(list(values), [np.array(some) for some in scores])
 
 
-def _served(
-    session: Session, server: Server, segments: Sequence[Segment], text: str
-) -> Task[list[float]]:
-    call, scores = server.start(server.scores(segments, text)), []
+def space_before(session: Session, segments: Sequence[Segment]) -> str:
+    """The prompt's last space, which moves to the continuation since tokens begin with theirs."""
+    return " " * (session.last_character(segments) == " ")
+
+
+def bill(session: Session, prompt: Tokens, lengths: Iterable[int]) -> None:
+    """The LMQL paper counts each continuation as a call of its own."""
+    for length in lengths:
+        session.usage.decoder_calls += 1
+        session.usage.model_queries += 1
+        session.usage.billable_tokens += len(prompt) + length
+
+
+def replies(session: Session, server: Server, work: Work[T]) -> Task[list[T]]:
+    call, found = server.start(work), []
     try:
         while (reply := (yield from next_of(call))) is not None:
             session.usage.requests += 1
-            scores += reply
+            found.append(reply)
     finally:
         call.cancel()
-    return scores
+    return found

@@ -61,9 +61,11 @@ class Session:
             "" if last is None else (self.text(segments) if last.kind == "role" else last.text)[-1:]
         )
 
-    def encode(self, segments: Sequence[Segment], needed: int = 1) -> Tokens:
+    def encode(
+        self, segments: Sequence[Segment], needed: int = 1, without_space: bool = False
+    ) -> Tokens:
         """The prompt's tokens, if they leave room for `needed` more."""
-        tokens = self.model.encoder.encode(segments)
+        tokens = self.model.encoder.encode(segments, without_space)
         if len(tokens) + needed > self.max_len:
             is_window = self.max_len == self.model.context_window
             limit = f"{self.model.name} takes" if is_window else "max_len allows"

@@ -39,7 +39,7 @@ _UNBOUNDED = float("inf")
 _RANGES: dict[str, tuple[type, float, float]] = {
     **dict.fromkeys(("n", "b", "k", "top_k_continuations"), (Integral, 1, limits.BEAMS)),
     **dict.fromkeys(("max_len", "budget", "max_heap_size"), (Integral, 1, _UNBOUNDED)),
-    **dict.fromkeys(("seed", "top_k"), (Integral, 0, _UNBOUNDED)),
+    **dict.fromkeys(("seed", "top_k", "thinking"), (Integral, 0, _UNBOUNDED)),
     **dict.fromkeys(("temperature", "alpha", "kappa", "beta", "prune"), (Real, 0, 1e6)),
     **dict.fromkeys(("frequency_penalty", "presence_penalty"), (Real, -100, 100)),
     **dict.fromkeys(("top_p", "gamma"), (Real, 0, 1)),
@@ -59,6 +59,9 @@ class Decoding:
     repetition_penalty: float = 1.0
     frequency_penalty: float = 0.0
     presence_penalty: float = 0.0
+    agg: str | None = None  # how a distribution joins its tokens' scores, if not as probabilities
+    literal: bool = False  # whether the model reads only what the program wrote
+    thinking: int = 0  # free tokens before a hole that opens an assistant's turn
     alpha: float = 0.7  # searches rank by log-probability / length ** alpha
     prune: float | None = None
     inject_stop: bool = False
@@ -113,6 +116,8 @@ def decoding(written: str | None, arguments: Mapping[str, Any]) -> Decoding:
             require_number(key, value, *_RANGES[key])
     if given.get("subdecoder", "beam") not in ("sample", "beam"):
         raise OptionError(f"subdecoder is 'sample' or 'beam', not {given['subdecoder']!r}.")
+    if not isinstance(given.get("literal", False), bool):
+        raise OptionError(f"literal is True or False, not {given['literal']!r}.")
     if name == "var":
         given.setdefault("n", given.get("b", Decoding.b))
     return Decoding(name, **{**_DEFAULTS[name], **given})

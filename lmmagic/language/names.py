@@ -120,11 +120,3 @@ def _check_distribution(
         if name in clause.names:
             message = f"[{name}] takes a value of its distribution, so no where can name it."
             raise QuerySyntaxError(message, clause.location)
-    for prompt in prompts:
-        for hole in prompt.holes:
-            if hole.name == name and hole is not prompt.parts[-1]:
-                raise QuerySyntaxError(distribution_not_last(name), hole.location)
-
-
-def distribution_not_last(name: str) -> str:
-    return f"[{name}] has a distribution, so it must be the last thing in the prompt."

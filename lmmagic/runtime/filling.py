@@ -14,6 +14,7 @@ from lmmagic.constraints.subject import Finished
 from lmmagic.decoding.cursor import Cursor
 from lmmagic.decoding.filling import fill, token_writer
 from lmmagic.decoding.local import LocalWriter
+from lmmagic.decoding.option_scoring import score_options
 from lmmagic.decoding.scheduler import Needs, Task
 from lmmagic.decoding.scoring import score_values
 from lmmagic.decoding.writer import Filled, Writer
@@ -102,8 +103,11 @@ def _report(branch: Branch, opened: OpenHole, writer: Writer, cursor: Cursor) ->
 
 def _distribute(branch: Branch, opened: OpenHole) -> Task[None]:
     name, values = opened.spec.name, opened.distribution
-    scored = yield from score_values(branch.run, opened.segments, values)
-    best, logprobs = scored.argmax("mean"), scored.logprobs("mean").tolist()
+    if agg := branch.run.decoding.agg:
+        scores = (yield from score_values(branch.run, opened.segments, values)).scores(agg)
+    else:
+        scores = yield from score_options(branch.run, opened.segments, [[str(v)] for v in values])
+    best, logprobs = values[scores.argmax()], (scores - np.logaddexp.reduce(scores)).tolist()
     shares = np.exp(logprobs).tolist()
     shown = tuple(zip(map(str, values), shares, strict=True))
     hole = Hole(name, str(best), best, "distribution", distribution=shown)

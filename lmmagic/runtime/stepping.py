@@ -11,8 +11,7 @@ from lmmagic.awaiting import settle
 from lmmagic.constraints.constraint import Clause, Constraint
 from lmmagic.constraints.hole_types import Typed
 from lmmagic.constraints.subject import Finished
-from lmmagic.errors import LMMagicError, QuerySyntaxError
-from lmmagic.language.names import distribution_not_last
+from lmmagic.errors import LMMagicError
 from lmmagic.language.program import Checks, HoleSpec, Native, Prompt
 from lmmagic.models import registry
 from lmmagic.runtime import decorators, nested, opening
@@ -71,8 +70,6 @@ def abandon(branches: Iterable[Branch], error: BaseException) -> None:
 def _step(branch: Branch, activation: Activation) -> OpenHole | None:
     if activation.pending:
         part = activation.pending[0]
-        if branch.distribution_variable and len(branch.stack) == 1:
-            raise QuerySyntaxError(distribution_not_last(branch.distribution_variable))
         if isinstance(part, HoleSpec):
             branch.reach(part)
             return _open_hole(branch, part)
@@ -141,7 +138,8 @@ def _enter_query(branch: Branch, scope: Scope, call: NestedCall) -> None:
 def _leave_query(branch: Branch, call: NestedCall) -> None:
     """Give the caller's hole what the query returned, or else all the text that it wrote."""
     returned = branch.stack.pop().interpreter.returned
-    branch.distribution_variable = None
+    if branch.distribution_variable not in branch.stack[-1].values:
+        branch.distribution_variable = None
     before, written = branch.segments[: call.start], branch.segments[call.start :]
     whole = branch.run.text(branch.segments)[len(branch.run.text(before)) :]
     is_whole_text = returned is NO_VALUE

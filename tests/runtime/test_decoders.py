@@ -181,9 +181,9 @@ def test_inject_stop_and_prune():
 
 
 class TestDistribution:
-    def test_values_are_scored_by_their_mean_in_one_pass(self):
+    def test_lmqls_mean_is_an_argument(self):
         toy = noisy(0, alphabet="ab:")
-        result = lmmagic.run('":[X]" distribute X in ["a", "bab"]', model=toy)
+        result = lmmagic.run('":[X]" distribute X in ["a", "bab"]', model=toy, agg="mean")
 
         def mean(value):
             rows = [toy.logits(toy.encode(f":{value[:i]}".encode())) for i in range(len(value))]
@@ -224,9 +224,16 @@ class TestDistribution:
     def test_the_papers_spelling(self, gap):
         assert holes(f'"Q:[X]"{gap}distribute X over ["a", "b"]', scripted("Q:b"))["X"] == "b"
 
-    def test_nothing_may_follow_it(self):
-        with pytest.raises(lmmagic.QuerySyntaxError, match="last thing"):
-            lmmagic.run('"[X]" distribution X in ["a"]\n"more"', model=FLAT)
+    def test_several_may_stand_anywhere(self, tmp_path):
+        source = (
+            '"Q:[A]!" distribution A in ["a", "b"]\n'
+            '"[B] so [C]" distribution B in ["c", "d"] where C in ["e", "f"]'
+        )
+        result = lmmagic.run(source, model=scripted("Q:b!c so f"))
+        assert result.prompt == "Q:b!c so f"
+        assert [max(result.variables[f"P({n})"], key=lambda p: p[1])[0] for n in "AB"] == ["b", "c"]
+        result.save(tmp_path / "result.json")
+        assert lmmagic.load(tmp_path / "result.json").variables == result.variables
 
     def test_it_needs_values(self):
         with pytest.raises(lmmagic.ConstraintError, match="non-empty values"):

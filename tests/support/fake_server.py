@@ -144,6 +144,13 @@ class _Handler(BaseHTTPRequestHandler):
 
     def logprobs(self, body):
         toy, prompt = self.server.toy, body["prompt"]
+        if body["logprobs"] > 1:
+            logits = toy.logits(prompt)
+            top = {toy.text([t]): log_probability(logits, t) for t in (-logits).argsort()[:20]}
+            listed = [{"id": 0, "token": token, "logprob": score} for token, score in top.items()]
+            if self.server.owner == "vllm":
+                return {"top_logprobs": [top]}
+            return {"content": [{**listed[0], "top_logprobs": listed}]}
         if self.server.owner == "vllm":
             scores = [log_probability(toy.logits(prompt[:i]), t) for i, t in enumerate(prompt)]
             return {"token_logprobs": [None, *scores[1:]]}

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from lmmagic.models.servers.connection import Reply
 
 _FORCING_BIAS = 1000
+_MOST_LOGPROBS = 20  # vLLM refuses more
 
 
 class _Tokens(pydantic.BaseModel):
@@ -33,11 +34,14 @@ class _Prompt(pydantic.BaseModel):
 class _Scored(pydantic.BaseModel):
     id: int
     logprob: float
+    token: str = ""
+    top_logprobs: list[_Scored] = []
 
 
 class _Logprobs(pydantic.BaseModel):
     content: list[_Scored] = []  # llama-server's
     token_logprobs: list[float | None] = []  # vLLM's
+    top_logprobs: list[dict[str, float] | None] = []  # vLLM's too
 
 
 class _ScoredChoice(pydantic.BaseModel):
@@ -68,6 +72,15 @@ class CompletingServer(Server):
         if not prompt:
             raise self.cannot("score text after an empty prompt")
         yield from self._scores(prompt, self.encoder.continuation(continuation))
+
+    def after(
+        self, segments: Sequence[Segment], continuation: str, without_space: bool = False
+    ) -> Work[dict[str, float]]:
+        tokens = [*self.encoder.encode(segments, without_space)]
+        tokens += self.encoder.continuation(continuation)
+        found = self._logprobs(tokens, max_tokens=1, logprobs=_MOST_LOGPROBS)
+        llamas = {one.token: one.logprob for step in found.content for one in step.top_logprobs}
+        yield llamas or next(filter(None, found.top_logprobs), {})
 
     def tokenize(self, text: str, has_start: bool) -> list[int]:
         return self._remembered_tokens(text, has_start)

@@ -159,6 +159,12 @@ class Server:
         """The log-probability of each token of the continuation, in a list for each request."""
         raise self.cannot("score given text, as distribution and score need")
 
+    def after(
+        self, segments: Sequence[Segment], continuation: str, without_space: bool = False
+    ) -> Work[dict[str, float]]:
+        """The likeliest tokens to follow the continuation, with their log-probabilities."""
+        raise self.cannot("name the likeliest next tokens")
+
     def tokenize(self, text: str, has_start: bool) -> list[int] | None:
         """None if the server keeps its tokenizer to itself."""
         return None
