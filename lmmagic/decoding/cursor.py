@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
+from lmmagic.constraints.constraint import Constraint
 from lmmagic.constraints.matcher import Matcher
 from lmmagic.models.protocol import Tokens
 from lmmagic.trace import Ending, Step
@@ -44,6 +45,22 @@ class Cursor:
         while cursor.parent and len(cursor.parent.text) >= len(beginning):
             cursor = cursor.parent
         return cursor.count
+
+    def noted(self, note: str) -> Cursor:
+        return replace(self, notes=(*self.notes, note))
+
+    def under(self, constraint: Constraint) -> Cursor:
+        """The same path under another constraint, so that backtracking along it obeys that one."""
+        path = list(self.lineage())
+        matchers = {old: old.under(constraint) for old in {cursor.matcher for cursor in path}}
+        parent = None
+        for old in reversed(path):
+            parent = cursor = replace(old, parent=parent, matcher=matchers[old.matcher])
+        return cursor
+
+    @property
+    def brief(self) -> str:
+        return repr(self.text if len(self.text) <= 80 else f"{self.text[:50]} … {self.text[-25:]}")
 
     @property
     def steps(self) -> tuple[Step, ...]:

@@ -1,8 +1,8 @@
-"""The steps that are possible within one hole. Decoders and searches choose among them."""
+"""One step with a model in the kernel: mask, fast-forward or run a forward pass, then sample."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -16,7 +16,9 @@ from lmmagic.decoding import sampling
 from lmmagic.decoding.blank import Blank
 from lmmagic.decoding.cursor import END, Cursor
 from lmmagic.decoding.recording import record
+from lmmagic.decoding.recovery.numbers import number_before_full_stop
 from lmmagic.decoding.scheduler import Task
+from lmmagic.decoding.scoring import score_tokens
 from lmmagic.decoding.session import Session
 from lmmagic.decoding.speculation import TAIL, Drafter
 from lmmagic.decoding.writer import Filled, Watch, Writer
@@ -47,7 +49,6 @@ class LocalWriter(Writer):
         self.session.usage.billable_tokens += len(self.prompt) - known
         self._drafter: Drafter = self.session.model.memory().setdefault(Drafter, Drafter())
         self._unread: int | None = known if self.session.usage.computed_tokens else 0
-        self.generated = 0
         self._uncounted = self.context  # until the first prediction shows what the cache held
         self.report(self.start)
 
@@ -63,7 +64,6 @@ class LocalWriter(Writer):
     def successors(
         self, cursor: Cursor, random: np.random.Generator, tried: Collection[int | None] = ()
     ) -> Task[Iterator[Cursor]]:
-        """The cursors that can follow, in the order in which to try them."""
         if cursor.count >= self.budget:
             return iter([] if tried else [self.finish(cursor, self.at_budget)])
         mask = self.allowed(cursor)
@@ -74,7 +74,7 @@ class LocalWriter(Writer):
                 return iter([])
             if may_end:
                 return iter([self.finish(cursor, "constraint")])
-            return filter(None, [self._force(cursor, int(tokens.argmax()), mask)])
+            return filter(None, [self._fast_forward(cursor, int(tokens.argmax()), mask)])
         if self._unread is not None:
             self._drafter.read(self.prompt, self._unread)
             self._unread = None
@@ -85,6 +85,7 @@ class LocalWriter(Writer):
         return self._ranked(cursor, logits, mask, random, tried)
 
     def _request(self, cursor: Cursor) -> Request:
+        """The next token's logits, with a draft for speculative decoding."""
         sequence, how = self.context + cursor.tokens, self.session.decoding
         drafted = []
         if self.healed.strip(b" ") and not cursor.tokens:  # a space mostly joins the next word
@@ -134,7 +135,8 @@ class LocalWriter(Writer):
         model_step = self.new_step(cursor, END, mask)
         probabilities = self.annotate(model_step, cursor, mask, ending, logits)
         best = float(keys.max())
-        if not tried and (number := self._number_before_full_stop(cursor, model_step)):
+        wants_other = not tried and (model_step.masked_mass or 0) > 0.5
+        if wants_other and (number := number_before_full_stop(self, cursor)):
             yield number
         for choice in tried:
             keys[ending if choice == END else choice] = -np.inf
@@ -162,19 +164,6 @@ class LocalWriter(Writer):
                     else None,
                 )
 
-    def _number_before_full_stop(self, cursor: Cursor, step: Step) -> Cursor | None:
-        """After "3." the model wants no digit: the point ended its sentence, not the number."""
-        is_number = any(typed.family == "number" for typed in self.constraint.types)
-        if (
-            is_number
-            and cursor.parent
-            and cursor.text[-1:] == "."
-            and (step.masked_mass or 0) > 0.5
-        ):
-            ended = self.finish(cursor.parent, "constraint")
-            return ended if ended.verdict == "valid" else None
-        return None
-
     def new_step(self, cursor: Cursor, token: int, mask: Mask, forced: bool = False) -> Step:
         states = clause_states(self.constraint, cursor.text, cursor.count)
         return Step(token, "", int(np.count_nonzero(mask)), forced, states=states)
@@ -187,8 +176,8 @@ class LocalWriter(Writer):
             logits = np.where(self._healing_mask(cursor) | mask, logits, np.float32(-np.inf))
         return record(step, cursor, self.vocabulary, mask, ending, logits)
 
-    def _force(self, cursor: Cursor, token: int, mask: Mask) -> Cursor | None:
-        """A token that needs no choice needs no pass. It is scored along with the next one."""
+    def _fast_forward(self, cursor: Cursor, token: int, mask: Mask) -> Cursor | None:
+        """Fast-forward a forced token, without a pass. Its probability comes with the next one."""
         step = self.new_step(cursor, token, mask, forced=True)
         following = self.advance(cursor, token, step)
         if following and following.step:
@@ -197,23 +186,24 @@ class LocalWriter(Writer):
         return following
 
     def spelling(self, cursor: Cursor, text: str) -> Tokens | None:
-        """The tokens for this text at the cursor, if the masks and the budget allow them."""
         tokens = tuple(self.vocabulary.encode(self._pending(cursor) + text.encode()))
         count = cursor.count + len(tokens)
         fits = count <= self.budget and cursor.matcher.allows(cursor.tokens + tokens, count)
         return tokens if fits else None
 
     def write(self, cursor: Cursor, text: str) -> Cursor | None:
-        """Continue with a text of our own choosing."""
         following: Cursor | None = None
         for token in self.spelling(cursor, text) or ():
-            following = self._force(
+            following = self._fast_forward(
                 cursor, token, self.allowed(cursor) | self.vocabulary.mask([token])
             )
             if not following or following.verdict:
                 break
             cursor = following
         return following
+
+    def score(self, pairs: Sequence[tuple[Tokens, Tokens]]) -> Task[list[list[float]]]:
+        return score_tokens(self.session, [(self.context + start, rest) for start, rest in pairs])
 
     def advance(self, cursor: Cursor, token: int, step: Step) -> Cursor | None:
         data = cursor.data + self.vocabulary.pieces[token]
@@ -235,7 +225,6 @@ class LocalWriter(Writer):
         return self.settled(cursor, following)
 
     def take(self, cursor: Cursor) -> None:
-        """Count a step that a decoder has chosen, and show it."""
         step, how = cursor.step, self.session.decoding
         if step and not (step.ends or step.forced or how.searches):
             tail = (self.context[-TAIL:] + cursor.tokens[-TAIL - 1 :])[-TAIL - 1 : -1]

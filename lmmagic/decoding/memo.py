@@ -1,4 +1,4 @@
-"""What a model has computed, kept small enough to outlast its cache."""
+"""An LRU memo of decoded holes and scores. They are small, so they outlast the KV cache."""
 
 from __future__ import annotations
 

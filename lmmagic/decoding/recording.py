@@ -1,4 +1,4 @@
-"""Writes into a step what the model wanted and what the mask made of it."""
+"""Records a step for the trace: the model's likeliest tokens, and the mass that was masked."""
 
 from __future__ import annotations
 

@@ -1,7 +1,8 @@
-"""Guesses the next tokens, so that one pass can compute several steps.
+"""Prompt-lookup speculative decoding: drafts the next tokens, so that one pass serves several.
 
-A guess is what followed the same few tokens the last time: in the prompt, the template, a failed
-attempt, another row or an earlier run. It only warms the cache, so it cannot change the output.
+A draft is what followed the same few tokens the last time: in the prompt, the template, a failed
+attempt, another row or an earlier run. It only fills the KV cache, and each token is still sampled
+from the model's logits, so it cannot change the output.
 """
 
 from __future__ import annotations

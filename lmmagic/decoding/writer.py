@@ -1,15 +1,21 @@
-"""What holds for a hole whoever writes it: its budget, its stops, and the check of its value."""
+"""The writer interface, and what holds whoever writes: the budget, the stops, the final check."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from lmmagic.constraints.conditions import Predicate
 from lmmagic.constraints.matcher import Matcher
 from lmmagic.constraints.subject import Finished
+from lmmagic.constraints.vocabulary import Vocabulary
 from lmmagic.decoding.blank import Blank
 from lmmagic.decoding.cursor import END, Cursor
+from lmmagic.decoding.scheduler import Task
 from lmmagic.decoding.session import Session
+from lmmagic.errors import ConstraintError
 from lmmagic.models.protocol import Tokens
 from lmmagic.trace import Ending, Hole, Step
 
@@ -28,9 +34,46 @@ class Filled:
 
 
 class Writer:
+    """The steps that are possible within one hole. The decode loop and searches choose among them.
+
+    A subclass supplies the first four methods: local.py over logits, served/ over streamed text.
+    """
+
+    vocabulary: Vocabulary
+    has_logits = True  # so it can score texts, and offer more than one next step
+    can_continue = True  # from any cursor, under the constraint
+    healed = b""  # the end of the prompt, which the first step writes again
+    generated = 0  # tokens, over all tries
+
     def __init__(self, session: Session, blank: Blank, watch: Watch | None) -> None:
         self.session, self.blank, self._watch = session, blank, watch
         self.constraint = blank.constraint
+
+    def successors(
+        self, cursor: Cursor, random: np.random.Generator, tried: Collection[int | None] = ()
+    ) -> Task[Iterator[Cursor]]:
+        """The cursors that can follow, in the order in which to try them."""
+        raise NotImplementedError
+
+    def take(self, cursor: Cursor) -> None:
+        """Count a step that has been chosen, and show it."""
+        raise NotImplementedError
+
+    def spelling(self, cursor: Cursor, text: str) -> Tokens | None:
+        """The tokens for this text at the cursor, if the masks and the budget allow them."""
+        raise NotImplementedError
+
+    def write(self, cursor: Cursor, text: str) -> Cursor | None:
+        """Continue with a text of our own choosing."""
+        raise NotImplementedError
+
+    def score(self, pairs: Sequence[tuple[Tokens, Tokens]]) -> Task[list[list[float]]]:
+        """With logits: the log-probabilities of each continuation, after its start of the value."""
+        raise NotImplementedError
+
+    def may_shorten(self, failed: Cursor) -> bool:
+        """Whether a valid beginning of this text is as good as another try."""
+        return any(isinstance(atom, Predicate) for atom in self.constraint.atoms)
 
     @property
     def last_character(self) -> str:
@@ -79,6 +122,17 @@ class Writer:
             return replace(cursor, ended=reason, verdict="valid")
         is_spent = cursor.count >= self.budget and reason == self.at_budget
         return replace(cursor, ended=reason, verdict="exhausted" if is_spent else "invalid")
+
+    def fails_predicates_only(self, cursor: Cursor) -> bool:
+        maskable = self.constraint.condition.mapped(Predicate.waived)
+        return maskable.check(cursor.text, cursor.count)
+
+    def failure(self, failed: Cursor, problem: str) -> ConstraintError:
+        self.report(failed)
+        constraint = self.constraint
+        failing = constraint.failing(failed.text, failed.count)
+        culprits = constraint.keeping([c for c in constraint.clauses if c.source in failing])
+        return culprits.error(f"[{constraint.hole}] {problem}. The first, {failed.brief}, breaks")
 
     def report(self, cursor: Cursor) -> None:
         if self._watch:

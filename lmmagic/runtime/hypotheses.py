@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lmmagic.decoding.cursor import Cursor
+from lmmagic.decoding.filling import recover
 from lmmagic.decoding.local import LocalWriter
-from lmmagic.decoding.recovery.backtracking import recover
 from lmmagic.decoding.replay import best_successors
 from lmmagic.decoding.sampling import paired
 from lmmagic.decoding.scheduler import Task, together

@@ -10,42 +10,41 @@ import re
 
 from lmmagic.constraints.atoms import Count
 from lmmagic.decoding.cursor import Cursor
-from lmmagic.decoding.local import LocalWriter
-from lmmagic.decoding.recovery.backtracking import noted
-from lmmagic.decoding.recovery.sentence_endings import likeliest
+from lmmagic.decoding.recovery.places import likeliest
 from lmmagic.decoding.scheduler import Task
+from lmmagic.decoding.writer import Writer
 
 _FEW_WORDS = 5
 _WORDS_READ = 40
 _WORD = re.compile(r"\w+(?:[-'’.,]\w+)*")
 
 
-def excerpt(hole: LocalWriter, masked: Cursor) -> Task[Cursor | None]:
+def excerpt(writer: Writer, masked: Cursor) -> Task[Cursor | None]:
     """A better value than the masked one, if that was broken off or has changed the subject."""
-    counts = (a for a in hole.constraint.required if isinstance(a, Count) and a.unit == "words")
+    counts = (a for a in writer.constraint.required if isinstance(a, Count) and a.unit == "words")
     most = min((count.high for count in counts if count.high), default=0)
-    long = [failed.strip() for failed in hole.blank.avoid if len(failed.split()) > most]
-    if not (hole.blank.tidy and long and 0 < most <= _FEW_WORDS):
+    long = [failed.strip() for failed in writer.blank.avoid if len(failed.split()) > most]
+    if not (writer.blank.tidy and long and 0 < most <= _FEW_WORDS):
         return None
     if not _is_broken_off(masked) and _words(masked.text) & _words(" ".join(long)):
         return None
-    prompt = hole.blank.own_text
+    prompt = writer.blank.own_text
     asked = _words(re.sub("|".join(map(re.escape, long)), " ", prompt))  # feedback may quote them
-    lead = " " if hole.last_character.strip() else ""
+    lead = " " if writer.last_character.strip() else ""
     texts = (lead + span for failed in long for span in _spans(failed, most, asked))
-    encode = hole.vocabulary.encode
+    encode = writer.vocabulary.encode
     places = [
         # A full stop is scored too, since it is likely only after a whole answer.
-        (hole.start, text, (*tokens, *encode(".")))
+        (writer.start, text, (*tokens, *encode(".")))
         for text in dict.fromkeys(texts)
-        if text.strip() not in map(str.strip, hole.blank.avoid)
-        and (tokens := hole.spelling(hole.start, text))
+        if text.strip() not in map(str.strip, writer.blank.avoid)
+        and (tokens := writer.spelling(writer.start, text))
     ]
-    for _, text, _ in (yield from likeliest(hole, places)):
-        written = hole.write(hole.start, text)
-        value = written and (written if written.verdict else hole.finish(written, "constraint"))
+    for _, text, _ in (yield from likeliest(writer, places)):
+        written = writer.write(writer.start, text)
+        value = written and (written if written.verdict else writer.finish(written, "constraint"))
         if value and value.verdict == "valid":
-            return noted(value, "Taken from the value that was too long.")
+            return value.noted("Taken from the value that was too long.")
     return None
 
 

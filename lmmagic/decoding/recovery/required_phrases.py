@@ -15,14 +15,13 @@ import numpy as np
 
 from lmmagic.constraints.conditions import TRUE, Condition
 from lmmagic.constraints.constraint import Constraint
-from lmmagic.constraints.matcher import Matcher
 from lmmagic.decoding.cursor import Cursor
-from lmmagic.decoding.local import LocalWriter
-from lmmagic.decoding.recovery.backtracking import descend, noted, past_stops
-from lmmagic.decoding.recovery.sentence_endings import Place, descend_tidily, flaws, likeliest
+from lmmagic.decoding.decode_loop import decode
+from lmmagic.decoding.recovery.places import Place, likeliest
+from lmmagic.decoding.recovery.sentence_endings import decode_tidily, flaws
+from lmmagic.decoding.recovery.stops import past_stops
 from lmmagic.decoding.sampling import paired
 from lmmagic.decoding.scheduler import Task, together
-from lmmagic.decoding.scoring import score_tokens
 from lmmagic.decoding.writer import Writer
 
 _PLACES_TRIED = 3  # in a repair, and for the first missing phrase
@@ -30,52 +29,48 @@ _LOOKAHEAD = 5  # tokens
 JSON_VALUE_START = re.compile(r'(:|\[(\s*"[^"]*",)*)\s*"\Z')
 
 
-def steered(
-    hole: LocalWriter, start: Cursor, random: np.random.Generator, is_wide: bool = True
+def with_phrases(
+    writer: Writer, start: Cursor, random: np.random.Generator, is_wide: bool = True
 ) -> Task[Cursor]:
-    """A descent from `start` that takes in the phrases which the constraint requires."""
-    constraint = hole.constraint
+    """Decode from `start`, and take in the phrases which the constraint requires."""
+    constraint = writer.constraint
     wanted = [(c, phrase) for c, phrase in constraint.phrases if not c.check(start.text, 0)]
     if wanted and not start.verdict:
         loose = without(constraint, [condition for condition, _ in wanted])
-        free = yield from descend_tidily(hole, under(loose, start), random)
-        if not (hole.blank.tidy or constraint.check(free.text, free.count)):
-            free = (yield from past_stops(hole, free, random)) or free
+        free = yield from decode_tidily(writer, start.under(loose), random)
+        if not (writer.blank.tidy or constraint.check(free.text, free.count)):
+            free = (yield from past_stops(writer, free, random)) or free
         missing = [(c, phrase) for c, phrase in wanted if not c.check(free.text, 0)]
         if not missing and free.verdict == "valid":
-            return hole.judged(under(constraint, free), free.ended)
-        width = _PLACES_TRIED if is_wide and hole.blank.tidy else 1
-        if missing and (starts := (yield from _insert(hole, start, free, *missing[0], width))):
-            return (yield from _best_way_on(hole, starts, random))
-    return (yield from descend_tidily(hole, start, random))
+            return writer.judged(free.under(constraint), free.ended)
+        width = _PLACES_TRIED if is_wide and writer.blank.tidy else 1
+        if missing and (starts := (yield from _insert(writer, start, free, *missing[0], width))):
+            return (yield from _best_way_on(writer, starts, random))
+    return (yield from decode_tidily(writer, start, random))
 
 
-def _best_way_on(
-    hole: LocalWriter, starts: list[Cursor], random: np.random.Generator
-) -> Task[Cursor]:
+def _best_way_on(writer: Writer, starts: list[Cursor], random: np.random.Generator) -> Task[Cursor]:
     """A few tokens from each start tell which to follow. The others are for if that goes badly."""
     if len(starts) > 1:
-        probes = (descend(hole, s, r, tokens=_LOOKAHEAD) for s, r in paired(starts, random))
-        starts = yield from ranked(hole, (yield from together(probes)))
+        probes = (decode(writer, s, r, tokens=_LOOKAHEAD) for s, r in paired(starts, random))
+        starts = yield from ranked(writer, (yield from together(probes)))
     ends = []
     for start in starts:
-        ends.append((yield from steered(hole, start, random, False)))
-        if ends[-1].verdict == "valid" and not flaws(hole, ends[-1]):
+        ends.append((yield from with_phrases(writer, start, random, False)))
+        if ends[-1].verdict == "valid" and not flaws(writer, ends[-1]):
             return ends[-1]
-    return (yield from ranked(hole, ends))[0]
+    return (yield from ranked(writer, ends))[0]
 
 
-def ranked(hole: LocalWriter, values: list[Cursor]) -> Task[list[Cursor]]:
+def ranked(writer: Writer, values: list[Cursor]) -> Task[list[Cursor]]:
     """Values that can be valid first, then those with fewest flaws, then the likeliest."""
     if len(values) < 2:
         return values
-    scores = yield from score_tokens(
-        hole.session, [(hole.context, value.tokens) for value in values]
-    )
+    scores = yield from writer.score([((), value.tokens) for value in values])
 
     def demerits(pair: tuple[Cursor, list[float]]) -> tuple[bool, int, float]:
         value, logprobs = pair
-        count = flaws(hole, value) if value.verdict else 0
+        count = flaws(writer, value) if value.verdict else 0
         return value.verdict not in ("valid", None), count, -statistics.fmean(logprobs or [0.0])
 
     return [value for value, _ in sorted(zip(values, scores, strict=True), key=demerits)]
@@ -89,27 +84,16 @@ def without(constraint: Constraint, conditions: list[Condition]) -> Constraint:
     return constraint.keeping([replace(c, condition=c.condition.mapped(waive)) for c in clauses])
 
 
-def under(constraint: Constraint, cursor: Cursor) -> Cursor:
-    """The same path under another constraint, so that backtracking along it obeys that one."""
-    matchers: dict[Matcher, Matcher] = {}
-    parent = None
-    for old in reversed(list(cursor.lineage())):
-        if old.matcher not in matchers:
-            matchers[old.matcher] = old.matcher.under(constraint)
-        parent = cursor = replace(old, parent=parent, matcher=matchers[old.matcher])
-    return cursor
-
-
 def _insert(
-    hole: LocalWriter, start: Cursor, free: Cursor, condition: Condition, phrase: str, width: int
+    writer: Writer, start: Cursor, free: Cursor, condition: Condition, phrase: str, width: int
 ) -> Task[list[Cursor]]:
     """The phrase at its best places between `start` and the end of the free text."""
     spellings = [
-        spelling for spelling in spellings_of(hole, phrase) if condition.check(spelling, 0)
+        spelling for spelling in spellings_of(writer, phrase) if condition.check(spelling, 0)
     ]
-    lead = hole.last_character
+    lead = writer.last_character
     points = [c for c in free.lineage() if not c.verdict and len(c.tokens) >= len(start.tokens)]
-    values = [c for c in points if hole.constraint.types and JSON_VALUE_START.search(c.text)]
+    values = [c for c in points if writer.constraint.types and JSON_VALUE_START.search(c.text)]
     places: list[Place] = []
     for cursor in values or points:
         before, after = (lead + cursor.text)[-1:], free.text[len(cursor.text) :][:1]
@@ -120,19 +104,21 @@ def _insert(
             for text in (
                 f" {spelling}" if needs_space else spelling for spelling in spellings or [phrase]
             ):
-                if tokens := hole.spelling(point, text):
+                if tokens := writer.spelling(point, text):
                     places.append((point, text, tokens))
     inserted: list[Cursor] = []
-    for point, text, _ in (yield from likeliest(hole, places)):
-        if len(inserted) < width and (written := hole.write(under(hole.constraint, point), text)):
+    for point, text, _ in (yield from likeliest(writer, places)):
+        if len(inserted) < width and (
+            written := writer.write(point.under(writer.constraint), text)
+        ):
             note = f"{text.strip()!r} was put in where the model found it likeliest."
-            inserted.append(noted(replace(written, closes_word=phrase[-1].isalnum()), note))
+            inserted.append(replace(written, closes_word=phrase[-1].isalnum()).noted(note))
     return inserted
 
 
-def spellings_of(hole: Writer, phrase: str) -> list[str]:
+def spellings_of(writer: Writer, phrase: str) -> list[str]:
     """Where case is free, the prompt knows better than `answer.lower()` how a name is written."""
-    prompt = hole.blank.own_text
+    prompt = writer.blank.own_text
     found = re.findall(rf"(?<!\w){re.escape(phrase)}(?!\w)", prompt, re.IGNORECASE)
     known = found or [phrase, phrase.title()]
     return list(dict.fromkeys([*known, known[0][0].upper() + known[0][1:]]))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import heapq
 import re
 from collections.abc import Iterator
 
@@ -11,14 +10,11 @@ import numpy as np
 from lmmagic.constraints.atoms import Count, Shape
 from lmmagic.constraints.hole_types import Typed
 from lmmagic.decoding.cursor import Cursor
-from lmmagic.decoding.local import LocalWriter
-from lmmagic.decoding.recovery.backtracking import descend, noted
+from lmmagic.decoding.decode_loop import decode
+from lmmagic.decoding.recovery.places import likeliest
 from lmmagic.decoding.scheduler import Task
-from lmmagic.decoding.scoring import score_tokens
 from lmmagic.decoding.writer import Writer
-from lmmagic.models.protocol import Tokens
 
-_PLACES_SCORED = 12
 SENTENCE_END = re.compile(
     r"(?<!\b[A-Z])(?<!\b(?:Mr|Dr|St|vs|No|Jr))(?<!\bMrs)(?<!^\d)[.!?][\"'”)]*\s*\Z", re.MULTILINE
 )
@@ -27,47 +23,45 @@ _LOOP_SPAN = 128  # the characters in which three turns of a loop fit
 ENDED = "Ended at a full sentence."
 _PATCHED = "Given a full stop where the model found one likeliest."
 
-Place = tuple[Cursor, str, Tokens]
 
-
-def descend_tidily(hole: LocalWriter, start: Cursor, random: np.random.Generator) -> Task[Cursor]:
-    if not hole.blank.tidy:
-        return (yield from descend(hole, start, random))
+def decode_tidily(writer: Writer, start: Cursor, random: np.random.Generator) -> Task[Cursor]:
+    if not writer.blank.tidy:
+        return (yield from decode(writer, start, random))
 
     def choose(cursor: Cursor, successors: Iterator[Cursor]) -> Cursor | None:
         """End in a loop, and after a sentence if the next is banned or would not fit."""
         chosen = next(successors, None)
-        if _LOOP.search(cursor.text[-_LOOP_SPAN:]) and is_prose(hole, cursor):
-            ended: Cursor | None = hole.finish(cursor, "constraint")
+        if _LOOP.search(cursor.text[-_LOOP_SPAN:]) and is_prose(writer, cursor):
+            ended: Cursor | None = writer.finish(cursor, "constraint")
             if ended and ended.verdict == "valid":
                 return ended
         if not chosen or chosen.verdict or not SENTENCE_END.search(cursor.text):
             return chosen
         is_next_sentence = chosen.text[len(cursor.text) :][:1].isspace()
-        is_spent = is_next_sentence and (_is_nearly_full(hole, cursor) or _repeats(cursor.text))
-        if (is_spent or _is_forced_aside(chosen)) and is_prose(hole, cursor):
-            ended = _ended(hole, cursor)
-            return noted(ended, ENDED) if ended else chosen
+        is_spent = is_next_sentence and (_is_nearly_full(writer, cursor) or _repeats(cursor.text))
+        if (is_spent or _is_forced_aside(chosen)) and is_prose(writer, cursor):
+            ended = _ended(writer, cursor)
+            return ended.noted(ENDED) if ended else chosen
         return chosen
 
-    return (yield from _at_sentence_end(hole, (yield from descend(hole, start, random, choose))))
+    return (yield from _at_sentence_end(writer, (yield from decode(writer, start, random, choose))))
 
 
-def flaws(hole: LocalWriter, value: Cursor) -> int:
+def flaws(writer: Writer, value: Cursor) -> int:
     """How many of the usual ways of passing a check with bad text this value shows."""
-    if not is_prose(hole, value):
+    if not is_prose(writer, value):
         strings = re.findall(r'[:\[,]\s*"([^"]+)"(?!:)', value.text)
         return len(set(strings)) < len(strings)
-    phrases = {_sentences(phrase)[0] for _, phrase in hole.constraint.phrases}
+    phrases = {_sentences(phrase)[0] for _, phrase in writer.constraint.phrases}
     is_ragged = _PATCHED in value.notes or not SENTENCE_END.search(value.text)
     is_tacked_on = not phrases.isdisjoint(_sentences(value.text))
     return is_ragged + is_tacked_on + _repeats(value.text)
 
 
-def _is_nearly_full(hole: LocalWriter, cursor: Cursor) -> bool:
+def _is_nearly_full(writer: Writer, cursor: Cursor) -> bool:
     """Whether less is left of a length bound than half of one of the sentences so far."""
     growth = 1 + 0.5 / len(_sentences(cursor.text))
-    counts = (atom for atom in hole.constraint.required if isinstance(atom, Count))
+    counts = (atom for atom in writer.constraint.required if isinstance(atom, Count))
     return any(c.high and c.size(cursor.text, cursor.count) * growth > c.high for c in counts)
 
 
@@ -76,8 +70,8 @@ def _is_forced_aside(cursor: Cursor) -> bool:
     return any(alternative.removed_by for alternative in wanted)
 
 
-def is_prose(hole: Writer, value: Cursor) -> bool:
-    is_shaped = any(isinstance(a, Shape | Typed) for a in hole.constraint.required)
+def is_prose(writer: Writer, value: Cursor) -> bool:
+    is_shaped = any(isinstance(a, Shape | Typed) for a in writer.constraint.required)
     return not is_shaped and len(value.text.split()) > 5
 
 
@@ -90,12 +84,12 @@ def _repeats(text: str) -> bool:
     return len(set(long)) < len(long) or bool(_LOOP.search(text))
 
 
-def _at_sentence_end(hole: LocalWriter, value: Cursor) -> Task[Cursor]:
+def _at_sentence_end(writer: Writer, value: Cursor) -> Task[Cursor]:
     """Prose that masks broke off or led astray ends at its last full sentence, or gets an end."""
     last = next((c for c in value.lineage() if c.step and c.step.text.strip()), value)
     is_forced = _is_forced_aside(last) or bool(last.step and last.step.forced)  # as by endswith
     is_whole = SENTENCE_END.search(value.text) and not (_repeats(value.text) or is_forced)
-    if value.verdict != "valid" or not is_prose(hole, value) or is_whole:
+    if value.verdict != "valid" or not is_prose(writer, value) or is_whole:
         return value
     is_broken_off = is_forced or value.ended in ("constraint", "cut")
     if not (is_broken_off or _repeats(value.text) or any(map(_is_forced_aside, value.lineage()))):
@@ -107,15 +101,15 @@ def _at_sentence_end(hole: LocalWriter, value: Cursor) -> Task[Cursor]:
     ]
     sentence_ends = [cursor for cursor in word_ends if SENTENCE_END.search(cursor.text)]
     for cursor in sorted(sentence_ends, key=lambda cursor: _repeats(cursor.text)):
-        if ended := _ended(hole, cursor):
-            return noted(ended, ENDED)
+        if ended := _ended(writer, cursor):
+            return ended.noted(ENDED)
     loop = _LOOP.search(value.text)
     limit = loop.end(1) if loop else len(value.text)
     late = (c for c in word_ends if limit // 2 < len(c.text) <= limit and c.text[-1] not in ",;: ")
-    places = [(c, ".", tokens) for c in late if (tokens := hole.spelling(c, "."))]
-    for cursor, text, _ in (yield from likeliest(hole, places)):
-        if (written := hole.write(cursor, text)) and (ended := _ended(hole, written)):
-            return noted(ended, _PATCHED)
+    places = [(c, ".", tokens) for c in late if (tokens := writer.spelling(c, "."))]
+    for cursor, text, _ in (yield from likeliest(writer, places)):
+        if (written := writer.write(cursor, text)) and (ended := _ended(writer, written)):
+            return ended.noted(_PATCHED)
     return value
 
 
@@ -124,20 +118,10 @@ def _ends_word(cursor: Cursor, value: Cursor, is_broken_off: bool) -> bool:
     return after in " \n,;" if after else not is_broken_off
 
 
-def _ended(hole: LocalWriter, cursor: Cursor) -> Cursor | None:
+def _ended(writer: Writer, cursor: Cursor) -> Cursor | None:
     """A valid end here, with an open quotation closed if there is room."""
-    quoted = hole.write(cursor, '"') if cursor.text.count('"') % 2 and not cursor.verdict else None
-    ends = (c if c.verdict else hole.finish(c, "constraint") for c in (quoted, cursor) if c)
+    quoted = (
+        writer.write(cursor, '"') if cursor.text.count('"') % 2 and not cursor.verdict else None
+    )
+    ends = (c if c.verdict else writer.finish(c, "constraint") for c in (quoted, cursor) if c)
     return next((end for end in ends if end.verdict == "valid"), None)
-
-
-def likeliest(hole: LocalWriter, places: list[Place]) -> Task[list[Place]]:
-    """The best places, best first. First tokens cost nothing to score, so they pick a shortlist."""
-    for length in (1, None):
-        pairs = [(hole.context + point.tokens, tokens[:length]) for point, _, tokens in places]
-        scores = yield from score_tokens(hole.session, pairs)
-        best = heapq.nlargest(
-            _PLACES_SCORED, zip(scores, places, strict=True), key=lambda p: sum(p[0])
-        )
-        places = [place for _, place in best]
-    return places

@@ -19,11 +19,9 @@ from lmmagic.constraints.hole_types import Typed
 from lmmagic.constraints.vocabulary import END_BYTE, byte_vocabulary
 from lmmagic.decoding.blank import Blank
 from lmmagic.decoding.cursor import Cursor
-from lmmagic.decoding.recovery.backtracking import closed_early, fails_predicates_only, noted
 from lmmagic.decoding.recovery.required_phrases import (
     JSON_VALUE_START,
     spellings_of,
-    under,
     without,
 )
 from lmmagic.decoding.recovery.sentence_endings import SENTENCE_END
@@ -58,7 +56,7 @@ class CompletingWriter(ServedWriter):
         is_shaped = any(isinstance(atom, Shape | Typed) for atom in self.constraint.required)
         if is_shaped and (texts := tuple(c.text for c in rejected if len(c.text) <= _SHORT)):
             others = [*self.constraint.clauses, Clause("", Not(Options(texts)))]
-            start = under(self.constraint.keeping(others), start)
+            start = start.under(self.constraint.keeping(others))
             if start.matcher.is_empty():
                 return rejected[-1]
             if len(texts) == len(rejected) <= _RUNNERS_UP:  # the next best, with no need of chance
@@ -67,19 +65,19 @@ class CompletingWriter(ServedWriter):
         short = (c.text for c in rejected if len(c.text) <= _SHORT and not is_shaped)
         self._openings = [found[0] for text in short if (found := _OPENING.match(text))]
         value = yield from self._with_phrases(start, sampling)
-        if value.verdict == "exhausted" and not fails_predicates_only(self, value):
+        if value.verdict == "exhausted" and not self.fails_predicates_only(value):
             value = (yield from self._land(value, sampling)) or value
-        return self.judged(under(self.constraint, value), value.ended)
+        return self.judged(value.under(self.constraint), value.ended)
 
     def _with_phrases(self, cursor: Cursor, sampling: Sampling) -> Task[Cursor]:
         """The model writes freely, and a phrase that it leaves out is made to begin a sentence."""
         constraint = cursor.matcher.constraint
         while wanted := [pair for pair in constraint.phrases if not pair[0].check(cursor.text, 0)]:
             loose = without(constraint, [condition for condition, _ in wanted])
-            free = yield from self._descend(under(loose, cursor), sampling)
+            free = yield from self._descend(cursor.under(loose), sampling)
             if not (missing := [pair for pair in wanted if not pair[0].check(free.text, 0)]):
-                return self.judged(under(constraint, free), free.ended)
-            if not (written := self._insert(cursor, under(constraint, free), *missing[0])):
+                return self.judged(free.under(constraint), free.ended)
+            if not (written := self._insert(cursor, free.under(constraint), *missing[0])):
                 break
             cursor = written
             if cursor.verdict:
@@ -103,7 +101,7 @@ class CompletingWriter(ServedWriter):
                 continue
             text = " " * (not is_opening and not phrase[0].isspace()) + [*spellings, phrase][0]
             if written := self._write(replace(point, matcher=start.matcher), text):
-                return noted(written, f"{text.strip()!r} was left out, so it was put in.")
+                return written.noted(f"{text.strip()!r} was left out, so it was put in.")
         return None
 
     def _land(self, failed: Cursor, sampling: Sampling) -> Task[Cursor | None]:
@@ -113,7 +111,8 @@ class CompletingWriter(ServedWriter):
             start = points[-1] if distance is None else points[min(distance, len(points) - 1)]
             value = yield from self._descend(start, sampling, patience)
             if value.verdict == "valid":
-                return closed_early(self, value)
+                note = f"Closed early, to end within {self.budget} tokens."
+                return replace(value, ended=self.at_budget).noted(note)
         return None
 
     def _write(self, cursor: Cursor, text: str) -> Cursor | None:

@@ -9,13 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from lmmagic.decoding.cursor import Cursor
-from lmmagic.decoding.recovery.backtracking import (
-    MAX_EXTRA_TOKENS,
-    MAX_TESTED,
-    best_tested,
-    failure,
-    noted,
-)
+from lmmagic.decoding.recovery.backtracking import MAX_EXTRA_TOKENS
+from lmmagic.decoding.recovery.candidates import MAX_TESTED, best_tested
 from lmmagic.decoding.recovery.sentence_endings import ENDED, SENTENCE_END, is_prose
 from lmmagic.decoding.scheduler import Task
 from lmmagic.decoding.served.writer import ServedWriter
@@ -53,7 +48,7 @@ def find_value(hole: ServedWriter, random: np.random.Generator) -> Task[Cursor]:
         ):
             break
     if len(tested) == 1 and rejected and rejected[0].verdict != "valid":
-        return noted(tested[0][1], f"Asked again, after {rejected[0].text!r:.80} failed.")
+        return tested[0][1].noted(f"Asked again, after {rejected[0].text!r:.80} failed.")
     return best_tested(tested) if tested else _last_resort(hole, rejected)
 
 
@@ -78,7 +73,7 @@ def _beginning(hole: ServedWriter, value: Cursor, is_sentence: bool) -> Cursor |
             ended = hole.finish(replace(cursor, matcher=hole.start.matcher), "constraint")
             if ended.verdict == "valid":
                 note = ENDED if is_sentence else "Cut back to what was valid."
-                return noted(ended, note)
+                return ended.noted(note)
     return None
 
 
@@ -100,7 +95,7 @@ def _at_clause_end(hole: ServedWriter, value: Cursor) -> Cursor | None:
                     written if written.verdict else hole.finish(written, "constraint")
                 )
                 if ended and ended.verdict == "valid":
-                    return noted(ended, "Given a full stop before its last clause.")
+                    return ended.noted("Given a full stop before its last clause.")
     return None
 
 
@@ -109,4 +104,4 @@ def _last_resort(hole: ServedWriter, rejected: list[Cursor]) -> Cursor:
         if valid := value if value.verdict == "valid" else _beginning(hole, value, True):
             return valid
     source = hole.session.model.details
-    raise failure(hole, rejected[0], f"got no valid value from {source} in {len(rejected)} tries")
+    raise hole.failure(rejected[0], f"got no valid value from {source} in {len(rejected)} tries")

@@ -14,7 +14,7 @@ from lmmagic.constraints.matcher import Matcher
 from lmmagic.constraints.vocabulary import END_BYTE, Mask, byte_vocabulary
 from lmmagic.decoding.blank import Blank
 from lmmagic.decoding.cursor import Cursor
-from lmmagic.decoding.recovery.backtracking import PAST_STOPS, noted, passed_stop
+from lmmagic.decoding.recovery.stops import PAST_STOPS
 from lmmagic.decoding.scheduler import Task, next_of
 from lmmagic.decoding.session import Session
 from lmmagic.decoding.writer import Filled, Watch, Writer
@@ -110,8 +110,9 @@ class ServedWriter(Writer):
         if stopped.count >= self._last_stop or not matcher.allows(stopped.tokens, stopped.count):
             return stopped
         passed = replace(stopped, text=text, matcher=matcher, ended="open", verdict=None)
-        note = passed_stop(self, stopped)
-        return passed if note in passed.notes else noted(passed, note)
+        because = self.constraint.failing(stopped.text, stopped.count)[0]
+        note = f"Passed over a stop: {because} was still false."
+        return passed if note in passed.notes else passed.noted(note)
 
     def left(self, cursor: Cursor, upcoming: str) -> Cursor | None:
         """The ended value, if the text that does not fit shows that the model has moved on."""
