@@ -52,7 +52,10 @@ class Cursor:
     def under(self, constraint: Constraint) -> Cursor:
         """The same path under another constraint, so that backtracking along it obeys that one."""
         path = list(self.lineage())
-        matchers = {old: old.under(constraint) for old in {cursor.matcher for cursor in path}}
+        matchers = {
+            m: m if m.constraint is constraint else m.under(constraint)
+            for m in {cursor.matcher for cursor in path}
+        }
         parent = None
         for old in reversed(path):
             parent = cursor = replace(old, parent=parent, matcher=matchers[old.matcher])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import closing
+
 import numpy as np
 
 from lmmagic.decoding.blank import Blank
@@ -14,10 +16,8 @@ from lmmagic.decoding.recovery.required_phrases import with_phrases
 from lmmagic.decoding.recovery.stops import past_stops
 from lmmagic.decoding.replay import replayed_or_found
 from lmmagic.decoding.scheduler import Task
-from lmmagic.decoding.served import values as served
 from lmmagic.decoding.served.chatted import ChatWriter
 from lmmagic.decoding.served.continued import CompletingWriter
-from lmmagic.decoding.served.writer import ServedWriter
 from lmmagic.decoding.session import Session
 from lmmagic.decoding.writer import Filled, Watch, Writer
 from lmmagic.errors import ConstraintError
@@ -31,16 +31,14 @@ def fill(
     """Decode a valid value, or raise a ConstraintError."""
     try:
         writer = _writer(session, blank, watch)
-        if isinstance(writer, ServedWriter):
-            cursor = yield from served.find_value(writer, random)
-        else:
+        with closing(writer):
             cursor = yield from replayed_or_found(writer, random, find_value)
     except ConstraintError as error:
         return (yield from fill(session, blank.after(error), random, watch))
     return writer.filled(cursor)
 
 
-def _writer(session: Session, blank: Blank, watch: Watch | None) -> LocalWriter | ServedWriter:
+def _writer(session: Session, blank: Blank, watch: Watch | None) -> Writer:
     match session.model:
         case CompletingServer() as server:
             return CompletingWriter(session, blank, watch, server)

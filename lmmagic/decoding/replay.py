@@ -21,16 +21,17 @@ from lmmagic.decoding.cursor import END, Cursor
 from lmmagic.decoding.local import LocalWriter
 from lmmagic.decoding.memo import Memo, digest
 from lmmagic.decoding.scheduler import Task
+from lmmagic.decoding.writer import Writer
 from lmmagic.trace import Ending, Step
 
 _Choice = tuple[int | None, Step | None, float, Ending]  # with the score and the ending after it
-Find = Callable[[LocalWriter, np.random.Generator], Task[Cursor]]
+Find = Callable[[Writer, np.random.Generator], Task[Cursor]]
 
 _keys: WeakKeyDictionary[LocalWriter, bytes | None] = WeakKeyDictionary()
 
 
-def replayed_or_found(writer: LocalWriter, random: np.random.Generator, find: Find) -> Task[Cursor]:
-    if (key := _key(writer, random)) is None:
+def replayed_or_found(writer: Writer, random: np.random.Generator, find: Find) -> Task[Cursor]:
+    if not isinstance(writer, LocalWriter) or (key := _key(writer, random)) is None:
         return (yield from find(writer, random))
     known = Memo.of(writer.session.model)
     if kept := known.get(key):

@@ -48,6 +48,7 @@ class Writer:
     def __init__(self, session: Session, blank: Blank, watch: Watch | None) -> None:
         self.session, self.blank, self._watch = session, blank, watch
         self.constraint = blank.constraint
+        self.rejected: list[Cursor] = []  # whole values, for which `restart` was called
 
     def successors(
         self, cursor: Cursor, random: np.random.Generator, tried: Collection[int | None] = ()
@@ -70,6 +71,13 @@ class Writer:
     def score(self, pairs: Sequence[tuple[Tokens, Tokens]]) -> Task[list[list[float]]]:
         """With logits: the log-probabilities of each continuation, after its start of the value."""
         raise NotImplementedError
+
+    def restart(self, rejected: Cursor) -> Cursor | None:
+        """Without logits: the start of another value, until the tries are spent."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """End any request that is still open."""
 
     def may_shorten(self, failed: Cursor) -> bool:
         """Whether a valid beginning of this text is as good as another try."""

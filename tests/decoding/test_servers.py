@@ -248,3 +248,9 @@ def test_lmql_s_api_takes_an_endpoint(serve):
     model = lmql.model("two", endpoint=server.url.removeprefix("http://"))
     assert model.generate_sync("Say", max_tokens=3) == " he"
     assert server.asked[0]["model"] == "two"
+
+
+def test_a_chat_api_that_keeps_breaking_a_clause_gives_the_sentences_before_the_fault(serve):
+    source = '"{:user}Go.{:assistant}[X]" where "ice" not in X'
+    result, asked = chat(serve, source, "Penguins are birds. They walk on ice.")
+    assert (result.X, len(asked)) == ("Penguins are birds.", 5)

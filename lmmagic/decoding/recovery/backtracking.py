@@ -11,6 +11,7 @@ import numpy as np
 from lmmagic.decoding.cursor import Cursor
 from lmmagic.decoding.decode_loop import decode
 from lmmagic.decoding.recovery.required_phrases import ranked, with_phrases
+from lmmagic.decoding.recovery.sentence_endings import at_sentence_end
 from lmmagic.decoding.sampling import paired
 from lmmagic.decoding.scheduler import Task, together
 from lmmagic.decoding.writer import Writer
@@ -97,4 +98,8 @@ def shortened(writer: Writer, failed: Cursor, random: np.random.Generator) -> Ta
     earlier = (c for c in failed.lineage() if not c.verdict and is_word_end(c))
     if (last_valid := next(filter(is_valid, earlier), None)) is None:
         return None
-    return (yield from decode(writer, last_valid, random, keep_valid))
+    if writer.has_logits:
+        return (yield from decode(writer, last_valid, random, keep_valid))
+    ended = writer.finish(last_valid.under(writer.constraint), "constraint")
+    ended = ended.noted("Cut back to what was valid.")
+    return (yield from at_sentence_end(writer, ended)) if writer.blank.tidy else ended

@@ -40,7 +40,7 @@ def excerpt(writer: Writer, masked: Cursor) -> Task[Cursor | None]:
         if text.strip() not in map(str.strip, writer.blank.avoid)
         and (tokens := writer.spelling(writer.start, text))
     ]
-    for _, text, _ in (yield from likeliest(writer, places)):
+    for _, text, _ in (yield from likeliest(writer, places, lambda _: 0)):
         written = writer.write(writer.start, text)
         value = written and (written if written.verdict else writer.finish(written, "constraint"))
         if value and value.verdict == "valid":

@@ -17,8 +17,8 @@ from lmmagic.constraints.conditions import TRUE, Condition
 from lmmagic.constraints.constraint import Constraint
 from lmmagic.decoding.cursor import Cursor
 from lmmagic.decoding.decode_loop import decode
-from lmmagic.decoding.recovery.places import Place, likeliest
-from lmmagic.decoding.recovery.sentence_endings import decode_tidily, flaws
+from lmmagic.decoding.recovery.places import Place, chosen_how, likeliest
+from lmmagic.decoding.recovery.sentence_endings import SENTENCE_END, decode_tidily, flaws
 from lmmagic.decoding.recovery.stops import past_stops
 from lmmagic.decoding.sampling import paired
 from lmmagic.decoding.scheduler import Task, together
@@ -26,7 +26,7 @@ from lmmagic.decoding.writer import Writer
 
 _PLACES_TRIED = 3  # in a repair, and for the first missing phrase
 _LOOKAHEAD = 5  # tokens
-JSON_VALUE_START = re.compile(r'(:|\[(\s*"[^"]*",)*)\s*"\Z')
+_JSON_VALUE_START = re.compile(r'(:|\[(\s*"[^"]*",)*)\s*"\Z')
 
 
 def with_phrases(
@@ -35,15 +35,15 @@ def with_phrases(
     """Decode from `start`, and take in the phrases which the constraint requires."""
     constraint = writer.constraint
     wanted = [(c, phrase) for c, phrase in constraint.phrases if not c.check(start.text, 0)]
-    if wanted and not start.verdict:
-        loose = without(constraint, [condition for condition, _ in wanted])
+    if wanted and writer.can_continue and not start.verdict:
+        loose = _without(constraint, [condition for condition, _ in wanted])
         free = yield from decode_tidily(writer, start.under(loose), random)
         if not (writer.blank.tidy or constraint.check(free.text, free.count)):
             free = (yield from past_stops(writer, free, random)) or free
         missing = [(c, phrase) for c, phrase in wanted if not c.check(free.text, 0)]
         if not missing and free.verdict == "valid":
             return writer.judged(free.under(constraint), free.ended)
-        width = _PLACES_TRIED if is_wide and writer.blank.tidy else 1
+        width = _PLACES_TRIED if is_wide and writer.blank.tidy and writer.has_logits else 1
         if missing and (starts := (yield from _insert(writer, start, free, *missing[0], width))):
             return (yield from _best_way_on(writer, starts, random))
     return (yield from decode_tidily(writer, start, random))
@@ -76,7 +76,7 @@ def ranked(writer: Writer, values: list[Cursor]) -> Task[list[Cursor]]:
     return [value for value, _ in sorted(zip(values, scores, strict=True), key=demerits)]
 
 
-def without(constraint: Constraint, conditions: list[Condition]) -> Constraint:
+def _without(constraint: Constraint, conditions: list[Condition]) -> Constraint:
     def waive(atom: Condition) -> Condition:
         return TRUE if any(atom is condition for condition in conditions) else atom
 
@@ -89,11 +89,11 @@ def _insert(
 ) -> Task[list[Cursor]]:
     """The phrase at its best places between `start` and the end of the free text."""
     spellings = [
-        spelling for spelling in spellings_of(writer, phrase) if condition.check(spelling, 0)
+        spelling for spelling in _spellings_of(writer, phrase) if condition.check(spelling, 0)
     ]
     lead = writer.last_character
     points = [c for c in free.lineage() if not c.verdict and len(c.tokens) >= len(start.tokens)]
-    values = [c for c in points if writer.constraint.types and JSON_VALUE_START.search(c.text)]
+    values = [c for c in points if writer.constraint.types and _JSON_VALUE_START.search(c.text)]
     places: list[Place] = []
     for cursor in values or points:
         before, after = (lead + cursor.text)[-1:], free.text[len(cursor.text) :][:1]
@@ -106,17 +106,24 @@ def _insert(
             ):
                 if tokens := writer.spelling(point, text):
                     places.append((point, text, tokens))
+
+    def begins_sentence(cursor: Cursor) -> float:
+        """The latest beginning that leaves a third of the text for the phrase, else any place."""
+        opens = not cursor.text or SENTENCE_END.search(cursor.text) or bool(values)
+        share = len(cursor.text) / (len(free.text) + 1)
+        return 1 + 2 * (share <= 2 / 3) + bool(opens) + share
+
     inserted: list[Cursor] = []
-    for point, text, _ in (yield from likeliest(writer, places)):
+    for point, text, _ in (yield from likeliest(writer, places, begins_sentence)):
         if len(inserted) < width and (
             written := writer.write(point.under(writer.constraint), text)
         ):
-            note = f"{text.strip()!r} was put in where the model found it likeliest."
+            note = f"{text.strip()!r} was put in {chosen_how(writer)}."
             inserted.append(replace(written, closes_word=phrase[-1].isalnum()).noted(note))
     return inserted
 
 
-def spellings_of(writer: Writer, phrase: str) -> list[str]:
+def _spellings_of(writer: Writer, phrase: str) -> list[str]:
     """Where case is free, the prompt knows better than `answer.lower()` how a name is written."""
     prompt = writer.blank.own_text
     found = re.findall(rf"(?<!\w){re.escape(phrase)}(?!\w)", prompt, re.IGNORECASE)

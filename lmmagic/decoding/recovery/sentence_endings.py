@@ -11,7 +11,7 @@ from lmmagic.constraints.atoms import Count, Shape
 from lmmagic.constraints.hole_types import Typed
 from lmmagic.decoding.cursor import Cursor
 from lmmagic.decoding.decode_loop import decode
-from lmmagic.decoding.recovery.places import likeliest
+from lmmagic.decoding.recovery.places import chosen_how, likeliest
 from lmmagic.decoding.scheduler import Task
 from lmmagic.decoding.writer import Writer
 
@@ -20,8 +20,9 @@ SENTENCE_END = re.compile(
 )
 _LOOP = re.compile(r"(\b\w.{3,40}?)\1\1")
 _LOOP_SPAN = 128  # the characters in which three turns of a loop fit
-ENDED = "Ended at a full sentence."
-_PATCHED = "Given a full stop where the model found one likeliest."
+_CLAUSE = re.compile(r"[,;:]\s| (and|but|because|that|which|while|with)\b")
+_ENDED = "Ended at a full sentence."
+_PATCHED = "A full stop was put in"
 
 
 def decode_tidily(writer: Writer, start: Cursor, random: np.random.Generator) -> Task[Cursor]:
@@ -41,10 +42,10 @@ def decode_tidily(writer: Writer, start: Cursor, random: np.random.Generator) ->
         is_spent = is_next_sentence and (_is_nearly_full(writer, cursor) or _repeats(cursor.text))
         if (is_spent or _is_forced_aside(chosen)) and is_prose(writer, cursor):
             ended = _ended(writer, cursor)
-            return ended.noted(ENDED) if ended else chosen
+            return ended.noted(_ENDED) if ended else chosen
         return chosen
 
-    return (yield from _at_sentence_end(writer, (yield from decode(writer, start, random, choose))))
+    return (yield from at_sentence_end(writer, (yield from decode(writer, start, random, choose))))
 
 
 def flaws(writer: Writer, value: Cursor) -> int:
@@ -53,7 +54,8 @@ def flaws(writer: Writer, value: Cursor) -> int:
         strings = re.findall(r'[:\[,]\s*"([^"]+)"(?!:)', value.text)
         return len(set(strings)) < len(strings)
     phrases = {_sentences(phrase)[0] for _, phrase in writer.constraint.phrases}
-    is_ragged = _PATCHED in value.notes or not SENTENCE_END.search(value.text)
+    is_patched = any(note.startswith(_PATCHED) for note in value.notes)
+    is_ragged = is_patched or not SENTENCE_END.search(value.text)
     is_tacked_on = not phrases.isdisjoint(_sentences(value.text))
     return is_ragged + is_tacked_on + _repeats(value.text)
 
@@ -84,7 +86,7 @@ def _repeats(text: str) -> bool:
     return len(set(long)) < len(long) or bool(_LOOP.search(text))
 
 
-def _at_sentence_end(writer: Writer, value: Cursor) -> Task[Cursor]:
+def at_sentence_end(writer: Writer, value: Cursor) -> Task[Cursor]:
     """Prose that masks broke off or led astray ends at its last full sentence, or gets an end."""
     last = next((c for c in value.lineage() if c.step and c.step.text.strip()), value)
     is_forced = _is_forced_aside(last) or bool(last.step and last.step.forced)  # as by endswith
@@ -94,28 +96,39 @@ def _at_sentence_end(writer: Writer, value: Cursor) -> Task[Cursor]:
     is_broken_off = is_forced or value.ended in ("constraint", "cut")
     if not (is_broken_off or _repeats(value.text) or any(map(_is_forced_aside, value.lineage()))):
         return value  # the model's own ending, such as the name under a letter
-    word_ends = [
-        cursor
-        for cursor in value.lineage()
-        if not cursor.verdict and cursor.text and _ends_word(cursor, value, is_broken_off)
-    ]
-    sentence_ends = [cursor for cursor in word_ends if SENTENCE_END.search(cursor.text)]
-    for cursor in sorted(sentence_ends, key=lambda cursor: _repeats(cursor.text)):
-        if ended := _ended(writer, cursor):
-            return ended.noted(ENDED)
+    if ended := last_sentence(writer, value, is_broken_off):
+        return ended
+    word_ends = _word_ends(value, is_broken_off)
     loop = _LOOP.search(value.text)
     limit = loop.end(1) if loop else len(value.text)
-    late = (c for c in word_ends if limit // 2 < len(c.text) <= limit and c.text[-1] not in ",;: ")
+    least = limit // (2 if writer.has_logits else 3)  # clauses are rarer than word ends
+
+    def before_clause(cursor: Cursor) -> int:
+        return len(cursor.text) if _CLAUSE.match(value.text, len(cursor.text)) else 0
+
+    late = (c for c in word_ends if least < len(c.text) <= limit and c.text[-1] not in ",;: ")
     places = [(c, ".", tokens) for c in late if (tokens := writer.spelling(c, "."))]
-    for cursor, text, _ in (yield from likeliest(writer, places)):
+    for cursor, text, _ in (yield from likeliest(writer, places, before_clause)):
         if (written := writer.write(cursor, text)) and (ended := _ended(writer, written)):
-            return ended.noted(_PATCHED)
+            return ended.noted(f"{_PATCHED} {chosen_how(writer)}.")
     return value
 
 
-def _ends_word(cursor: Cursor, value: Cursor, is_broken_off: bool) -> bool:
-    after = value.text[len(cursor.text) :][:1]
-    return after in " \n,;" if after else not is_broken_off
+def last_sentence(writer: Writer, value: Cursor, is_broken_off: bool = True) -> Cursor | None:
+    """The longest valid beginning that ends with a sentence, and if possible repeats none."""
+    ends = (c for c in _word_ends(value, is_broken_off) if SENTENCE_END.search(c.text))
+    for cursor in sorted(ends, key=lambda cursor: _repeats(cursor.text)):
+        if ended := _ended(writer, cursor):
+            return ended.noted(_ENDED)
+    return None
+
+
+def _word_ends(value: Cursor, is_broken_off: bool) -> list[Cursor]:
+    def ends_word(cursor: Cursor) -> bool:
+        after = value.text[len(cursor.text) :][:1]
+        return after in " \n,;" if after else not is_broken_off
+
+    return [c for c in value.lineage() if not c.verdict and c.text and ends_word(c)]
 
 
 def _ended(writer: Writer, cursor: Cursor) -> Cursor | None:

@@ -7,7 +7,6 @@ answer comes in, and an answer that fails goes back with the reason.
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
 from dataclasses import replace
 
 from lmmagic.constraints.atoms import Count, Options, Phrase, Viewed
@@ -16,7 +15,7 @@ from lmmagic.decoding.blank import Blank
 from lmmagic.decoding.cursor import Cursor
 from lmmagic.decoding.scheduler import Task
 from lmmagic.decoding.served.schemas import format_of
-from lmmagic.decoding.served.writer import WORDS, ServedWriter
+from lmmagic.decoding.served.writer import WORDS, Answer, ServedWriter
 from lmmagic.decoding.session import Session
 from lmmagic.decoding.writer import Watch
 from lmmagic.errors import ModelError
@@ -31,6 +30,7 @@ _PLACES = {"anywhere": "contain", "start": "begin with", "end": "end with"}
 
 class ChatWriter(ServedWriter):
     tries = 5
+    can_continue = False
 
     def __init__(
         self, session: Session, blank: Blank, watch: Watch | None, server: ChatServer
@@ -51,9 +51,11 @@ class ChatWriter(ServedWriter):
         else:
             raise server.cannot(f"write a hole in a {last['role']} turn")
 
-    def attempt(self, sampling: Sampling, rejected: Sequence[Cursor]) -> Task[Cursor]:
-        self._last_stop, messages = None, list(self._messages)
-        for failed in rejected[-2:]:
+    def _ask(self, cursor: Cursor, strays: list[str], sampling: Sampling) -> Cursor | None:
+        if cursor.data:
+            return self.finish(cursor, "constraint")
+        messages = list(self._messages)
+        for failed in self.rejected[-2:]:
             messages.append({"role": "assistant", "content": failed.text or "…"})
             messages.append({"role": "user", "content": self._complaint(failed)})
         schema = self._format.schema if self._format else None
@@ -61,50 +63,44 @@ class ChatWriter(ServedWriter):
             asked = f"\n\nAnswer with JSON of this schema: {json.dumps(schema, ensure_ascii=False)}"
             messages[-1] = {**messages[-1], "content": messages[-1]["content"] + asked}
         is_bounded = self.at_budget == "constraint" and not schema
-        sampling = replace(sampling, max_tokens=self.budget + (0 if is_bounded else _THINKING))
-        with self.asking(self._server, self._server.chat(messages, schema, sampling)) as answer:
-            cursor, notes, pieces = self.start, self.start.notes, list[str]()
-            while piece := (yield from answer.next()):
-                notes += (piece.note,) if piece.note else ()
-                if piece.restarts or piece.note:
-                    cursor, pieces = replace(self.start, notes=notes), []
-                pieces += filter(None, [piece.text])
-                if schema and len(pieces) > 2 * self.budget + 32:  # more than any wrapping takes
-                    break
-                text = self._continuation("".join(pieces), False) if not schema else ""
-                if text and (cursor := self._follow(cursor, text, len(pieces))).verdict:
-                    return cursor
-        is_cut = answer.last.ending in ("length", None)
-        if is_cut and not pieces:
+        self._max_tokens = self.budget + (0 if is_bounded else _THINKING)
+        work = self._server.chat(messages, schema, replace(sampling, max_tokens=self._max_tokens))
+        self._answer = Answer(self._server.start(work), self.session.usage, cursor)
+        self._reply: tuple[str, int] = "", 0  # the value's text and tokens, as far as they are read
+        self._is_read = False
+        return None
+
+    def _read(self, cursor: Cursor, answer: Answer) -> Task[Cursor | None]:
+        is_cut, form = answer.last.ending in ("length", None), self._format
+        if self._is_read:
+            return self.finish(cursor, self.at_budget if is_cut else "model")
+        piece = yield from answer.next()
+        if piece and (piece.restarts or piece.note):
+            return replace(answer.start, notes=(*cursor.notes, *filter(None, [piece.note])))
+        pieces = answer.texts
+        self._is_read = not piece or len(pieces) > 2 * self.budget + 32  # more than any wrapping
+        if self._is_read and is_cut and not pieces:
             raise ModelError(
-                f"{self._server.name} spent its {sampling.max_tokens} tokens before it wrote any "
+                f"{self._server.name} spent its {self._max_tokens} tokens before it wrote any "
                 'text. For a model that thinks first, try extra_body={"reasoning_effort": "none"}.'
             )
-        reply = "".join(pieces)
-        if form := self._format:
-            text = form.text(reply).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-            cursor = self._follow(cursor, self._joined(text), form.tokens(pieces))
-        else:
-            cursor = self._follow(cursor, self._continuation(reply, True), len(pieces))
-        ending = self.at_budget if is_cut else "model"
-        return cursor if cursor.verdict else self.finish(cursor, ending)
+        if not form:
+            self._reply = self._continuation("".join(pieces), self._is_read), len(pieces)
+        elif self._is_read:
+            units = form.text("".join(pieces)).encode("utf-16", "surrogatepass")
+            self._reply = self._joined(units.decode("utf-16", "replace")), form.tokens(pieces)
+        text, count = self._reply
+        answer.words += ((word, count) for word in WORDS.findall(text[len(cursor.text) :]))
+        return None
+
+    def _strayed(self, cursor: Cursor, word: str) -> Cursor:
+        ended = None if self._format else super()._strayed(cursor, word)
+        stray = replace(cursor, parent=cursor, text=self._reply[0], count=self._reply[1])
+        return ended or self.judged(stray, "constraint")
 
     def may_shorten(self, failed: Cursor) -> bool:
         broken = (p for p in self.constraint.required if not p.check(failed.text, failed.count))
         return all(isinstance(p.atom if isinstance(p, Viewed) else p, Count) for p in broken)
-
-    def _follow(self, cursor: Cursor, text: str, count: int) -> Cursor:
-        """From the cursor to the whole text so far, or to where it ends the value or strays."""
-        for word in WORDS.findall(text[len(cursor.text) :]):
-            following = self.extended(cursor, word, count)
-            if not following:
-                left = None if self._format else self.left(cursor, word)
-                stray = replace(cursor, parent=cursor, text=text, count=count)
-                return left or self.judged(stray, "constraint")
-            if (cursor := following).verdict:
-                return cursor
-            self.report(cursor)
-        return self.closed(cursor)
 
     def _continuation(self, reply: str, is_whole: bool) -> str:
         """The reply without its echo of the text before it. Empty while that is undecided."""

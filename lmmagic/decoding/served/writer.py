@@ -1,10 +1,10 @@
-"""Follows a server's answer piece by piece, and holds each piece against the hole's clauses."""
+"""One step with a server: the next word of its streamed answer, if the hole's clauses allow it."""
 
 from __future__ import annotations
 
-import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -14,34 +14,40 @@ from lmmagic.constraints.matcher import Matcher
 from lmmagic.constraints.vocabulary import END_BYTE, Mask, byte_vocabulary
 from lmmagic.decoding.blank import Blank
 from lmmagic.decoding.cursor import Cursor
-from lmmagic.decoding.recovery.stops import PAST_STOPS
+from lmmagic.decoding.recovery.numbers import number_before_full_stop
 from lmmagic.decoding.scheduler import Task, next_of
 from lmmagic.decoding.session import Session
-from lmmagic.decoding.writer import Filled, Watch, Writer
-from lmmagic.models.servers.calls import Call, Work
+from lmmagic.decoding.writer import Watch, Writer
+from lmmagic.models.protocol import Tokens
+from lmmagic.models.servers.calls import Call
 from lmmagic.models.servers.server import Piece, Sampling, Server
 from lmmagic.trace import Usage
 
 WORDS = re.compile(r" ?\w+| ?[^\w\s]|\s")
+_TEMPERATURES = (0.0, 0.6, 0.8, 1.0)  # the least for each try, and the last for all that follow
+_TRIES_BEFORE_FALLBACK = 3
 
 
 class Answer:
     """One request. What the server reports of its work goes into the run's counts."""
 
-    def __init__(self, call: Call[Piece], usage: Usage) -> None:
-        self.last = Piece()
-        self._call, self._usage = call, usage
+    def __init__(self, call: Call[Piece], usage: Usage, start: Cursor) -> None:
+        self.call, self.start, self.last, self._usage = call, start, Piece(), usage
+        self.texts: list[str] = []  # of its pieces
+        self.followed = start.data  # the value, as far as its words have been taken
+        self.words: deque[tuple[str, int]] = deque()  # the others, with the value's tokens by then
         usage.requests += 1
         usage.decoder_calls += 1
 
     def next(self) -> Task[Piece | None]:
-        piece = yield from next_of(self._call)
+        piece = yield from next_of(self.call)
         if piece and piece.restarts:
-            self.last = Piece()
+            self.last, self.texts, self.followed = Piece(), [], self.start.data
         elif piece:
             self._count(self.last, -1)
             self._count(piece, 1)
             self.last = piece
+            self.texts += filter(None, [piece.text])
         return piece
 
     def _count(self, piece: Piece, sign: int) -> None:
@@ -54,83 +60,110 @@ class Answer:
 
 
 class ServedWriter(Writer):
-    """Its cursors hold bytes in the place of tokens, and have no steps: a server shows no masks."""
+    """Its cursors hold bytes in the place of tokens, and have no steps: a server shows no masks.
 
+    A subclass supplies `_ask`, `_read` and `_strayed`. Each may give the next cursor, or else None.
+    """
+
+    has_logits = False
     tries: int  # whole values to ask for, at most
 
     def __init__(self, session: Session, blank: Blank, watch: Watch | None, server: Server) -> None:
         super().__init__(session, blank, watch)
-        self.begin(Matcher(self.constraint, byte_vocabulary()))
-        self.limit(self.session.max_len)
+        self.vocabulary = byte_vocabulary()
+        self.begin(Matcher(self.constraint, self.vocabulary))
+        self.limit(session.max_len)
         # A text has no more tokens than bytes, so most prompts need no counting.
-        if len(ascii(server.encoder.sent(blank.segments))) + self.budget >= self.session.max_len:
-            self.limit(self.session.max_len - len(self.session.encode(blank.segments)))
-        self._last_stop: int | None = None  # the count up to which stops may be passed
+        if len(ascii(server.encoder.sent(blank.segments))) + self.budget >= session.max_len:
+            self.limit(session.max_len - len(session.encode(blank.segments)))
+        self._answer: Answer | None = None
+        self._seeds = np.random.default_rng(0)  # argmax repeats itself, retries included
         self.report(self.start)
 
-    def attempt(self, sampling: Sampling, rejected: Sequence[Cursor]) -> Task[Cursor]:
-        """An ended cursor, valid or not. Those `rejected` came of the attempts before."""
+    def _ask(self, cursor: Cursor, strays: list[str], sampling: Sampling) -> Cursor | None:
+        """Open `_answer`. `strays` did not fit at this cursor; an empty one is an early end."""
         raise NotImplementedError
 
-    def may_shorten(self, failed: Cursor) -> bool:
-        """Whether a valid beginning of this text is as good as another attempt."""
-        return True
+    def _read(self, cursor: Cursor, answer: Answer) -> Task[Cursor | None]:
+        """Add to the answer's words."""
+        raise NotImplementedError
 
-    @contextlib.contextmanager
-    def asking(self, server: Server, work: Work[Piece]) -> Iterator[Answer]:
-        call = server.start(work)
-        try:
-            yield Answer(call, self.session.usage)
-        finally:
-            call.cancel()
+    def _strayed(self, cursor: Cursor, word: str) -> Cursor | None:
+        """The ended value, if the word that does not fit shows that the model has moved on."""
+        if not word[:1].isdigit() and (number := number_before_full_stop(self, cursor)):
+            return number
+        if not (word and (mask := self.mask(cursor))[END_BYTE]):
+            return None
+        constraint, vocabulary = cursor.matcher.constraint, byte_vocabulary(word)
+        leaves = ending_tokens(constraint, cursor.text, np.append(mask, False), vocabulary)[-1]
+        return self.finish(cursor, "constraint") if leaves else None
 
-    def filled(self, cursor: Cursor) -> Filled:
+    def successors(
+        self, cursor: Cursor, random: np.random.Generator, tried: Collection[int | None] = ()
+    ) -> Task[Iterator[Cursor]]:
+        following: Cursor | None = None
+        strays: list[str] = []
+        while following is None:
+            answer = self._answer if self._answer and self._answer.followed == cursor.data else None
+            if answer and answer.words:
+                word, count = answer.words.popleft()
+                if word and (following := self._extended(cursor, word, count)):
+                    answer.followed = following.data
+                else:
+                    following, strays = self._strayed(cursor, word), [*strays, word]
+                    self.close()
+            elif cursor.count >= self.budget:
+                following = self.finish(cursor, self.at_budget)
+            elif not self.mask(cursor)[:END_BYTE].any():
+                following = self.finish(cursor, "constraint")
+            elif answer:
+                following = yield from self._read(cursor, answer)
+            else:
+                self.close()
+                following = self._ask(cursor, strays, self._sampling(random))
+        return iter([following])
+
+    def _sampling(self, random: np.random.Generator) -> Sampling:
+        """With a new seed, since each request restarts the server's random numbers."""
+        how = self.session.decoding
+        seed = int((random if how.samples or how.seed is not None else self._seeds).integers(2**30))
+        least = _TEMPERATURES[min(len(self.rejected), len(_TEMPERATURES) - 1)]
+        temperature = max(how.temperature if how.samples else 0.0, least)
+        penalties = how.repetition_penalty, how.frequency_penalty, how.presence_penalty
+        return Sampling(self.budget, temperature, seed, how.top_p, how.top_k, *penalties)
+
+    def restart(self, rejected: Cursor) -> Cursor | None:
+        self.close()
+        self.rejected.append(rejected)
+        tries = _TRIES_BEFORE_FALLBACK if self.blank.fallback else self.tries
+        return self.start if len(self.rejected) < tries else None
+
+    def close(self) -> None:
+        if self._answer:
+            self._answer.call.cancel()
+        self._answer = None
+
+    def take(self, cursor: Cursor) -> None:
+        self.generated += max(cursor.count - cursor.parent.count, 0) if cursor.parent else 0
         self.report(cursor)
-        return super().filled(cursor)
 
     def mask(self, cursor: Cursor) -> Mask:
         return cursor.matcher.mask(cursor.tokens, cursor.count)
 
-    def extended(self, cursor: Cursor, text: str, count: int) -> Cursor | None:
+    def spelling(self, cursor: Cursor, text: str) -> Tokens | None:
+        tokens = tuple(text.encode())
+        return tokens if cursor.matcher.allows(cursor.tokens + tokens, cursor.count) else None
+
+    def write(self, cursor: Cursor, text: str) -> Cursor | None:
+        if not self.spelling(cursor, text):
+            return None
+        count = self.session.model.encoder.count(text) if self.can_continue else len(text)
+        return self._extended(cursor, text, cursor.count + count)
+
+    def _extended(self, cursor: Cursor, text: str, count: int) -> Cursor | None:
         """The cursor after this text, unless no valid value begins so."""
         data = cursor.data + text.encode()
         if count > self.budget or not cursor.matcher.allows(tuple(data), count):
             return None
         longer = replace(cursor, tokens=tuple(data), data=data, text=data.decode(), count=count)
-        following = self.settled(cursor, replace(longer, parent=cursor))
-        return self._past_stop(following) if following and following.verdict else following
-
-    def _past_stop(self, stopped: Cursor) -> Cursor:
-        """Write on for a while, since what is false at this stop may be true at a later one."""
-        if stopped.verdict == "valid":
-            return stopped
-        self._last_stop = self._last_stop or stopped.count + PAST_STOPS
-        text = stopped.data.decode()
-        matcher = stopped.matcher.after_unarmed_stop(text)
-        if stopped.count >= self._last_stop or not matcher.allows(stopped.tokens, stopped.count):
-            return stopped
-        passed = replace(stopped, text=text, matcher=matcher, ended="open", verdict=None)
-        because = self.constraint.failing(stopped.text, stopped.count)[0]
-        note = f"Passed over a stop: {because} was still false."
-        return passed if note in passed.notes else passed.noted(note)
-
-    def left(self, cursor: Cursor, upcoming: str) -> Cursor | None:
-        """The ended value, if the text that does not fit shows that the model has moved on."""
-        constraint = cursor.matcher.constraint
-        is_number = any(typed.family == "number" for typed in constraint.types)
-        if is_number and cursor.parent and cursor.text[-1:] == "." and not upcoming[:1].isdigit():
-            cursor, upcoming = cursor.parent, "."  # the point ended a sentence
-            return self.finish(cursor, "constraint") if self.mask(cursor)[END_BYTE] else None
-        if not (upcoming and (mask := self.mask(cursor))[END_BYTE]):
-            return None
-        vocabulary = byte_vocabulary(upcoming)
-        leaves = ending_tokens(constraint, cursor.text, np.append(mask, False), vocabulary)[-1]
-        return self.finish(cursor, "constraint") if leaves else None
-
-    def closed(self, cursor: Cursor) -> Cursor:
-        """The cursor, ended if nothing more can follow it."""
-        if not cursor.verdict and cursor.count >= self.budget:
-            return self.finish(cursor, self.at_budget)
-        if not cursor.verdict and not self.mask(cursor)[:END_BYTE].any():
-            return self.finish(cursor, "constraint")
-        return cursor
+        return self.settled(cursor, replace(longer, parent=cursor))
