@@ -66,7 +66,7 @@ def _fetch(named: dict[str, hub.Files | None], dry_run: bool, target: Path | Non
         snapshot = files.download(list(missing[name])) if name in missing else files.get()
         if target:
             print(f"Copying {name} to {target}", flush=True)
-            _copy(snapshot, files.selection.choose(_names_in(snapshot)), target)
+            _copy(snapshot, files.selection.choose(_names_in(snapshot), snapshot.joinpath), target)
         if (adapter := snapshot / ADAPTER_CONFIG).is_file():
             base = json.loads(adapter.read_bytes()).get("base_model_name_or_path")
             if base and base not in named:

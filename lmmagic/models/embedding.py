@@ -26,7 +26,8 @@ _UNDECLARED_PROMPTS: dict[str, Prompts] = {
 
 @contextlib.contextmanager
 def loading(kind: str, name: str) -> Iterator[None]:
-    from lmmagic.models.pytorch.pretrained import LOADING_ERRORS, reason_for, without_progress_bars
+    from lmmagic.models.pytorch.loading import without_progress_bars
+    from lmmagic.models.pytorch.pretrained import LOADING_ERRORS, reason_for
 
     try:
         with without_progress_bars():

@@ -87,19 +87,25 @@ class Files:
             api.model_info(self.repo, timeout=constants.HF_HUB_ETAG_TIMEOUT, **given)
             entries = api.list_repo_tree(self.repo, recursive=True, **given)
             sizes = {e.path: e.size for e in entries if isinstance(e, huggingface_hub.RepoFile)}
-            return {name: sizes.get(name, 0) for name in self.selection.choose(sorted(sizes))}
+            chosen = self.selection.choose(sorted(sizes), self._fetch)
+            return {name: sizes.get(name, 0) for name in chosen}
 
     def download(self, names: list[str]) -> Path:
-        given = self._given("revision", "token", "cache_dir", "force_download")
         with self._explained():
             for name in names:
                 # The cache records that a file does not exist, which `is_complete` may rely on.
                 with contextlib.suppress(errors.RemoteEntryNotFoundError):
-                    huggingface_hub.hf_hub_download(self.repo, name, tqdm_class=_Bar, **given)
-            snapshot = self._snapshot(Path(given.get("cache_dir") or caches()[-1]).expanduser())
+                    self._fetch(name)
+            snapshot = self._snapshot(
+                Path(self.options.get("cache_dir") or caches()[-1]).expanduser()
+            )
             if not (snapshot and self.selection.is_complete(snapshot)):
                 raise FileNotFoundError("Some of its files are missing from the hub.")
         return snapshot
+
+    def _fetch(self, name: str) -> Path:
+        given = self._given("revision", "token", "cache_dir", "force_download")
+        return Path(huggingface_hub.hf_hub_download(self.repo, name, tqdm_class=_Bar, **given))
 
     def _snapshot(self, cache: Path) -> Path | None:
         home = cache / f"models--{self.repo.replace('/', '--')}"
@@ -123,6 +129,8 @@ class Files:
 def _why(error: Exception) -> str:
     said = str(error).strip().partition("\n")[0].rstrip(".")
     match error:
+        case ModelError():
+            return f"{said}."
         case errors.GatedRepoError():
             return "It is gated: accept its terms on its page, then run `hf auth login`."
         case errors.HFValidationError() | errors.RepositoryNotFoundError():

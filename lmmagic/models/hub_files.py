@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Protocol
 
 from lmmagic.errors import did_you_mean
+from lmmagic.models.architectures import require_decoder
 
 ADAPTER_CONFIG = "adapter_config.json"
 _VOCABULARIES = ("tokenizer.json", "*.model", "vocab.*", "*.tiktoken", "tekken.json")
@@ -17,13 +19,14 @@ _SETTINGS = (
     *("config.json", "generation_config.json", "tokenizer_config.json", "merges.txt"),
     *("special_tokens_map.json", "added_tokens.json", "chat_template.*"),
 )
-# In order of preference: the single file, and the shards that stand in for it.
-_WEIGHTS = {"model.safetensors": "model*.safetensors", "pytorch_model.bin": "pytorch_model-*.bin"}
-_MODULES = "modules.json"
+_WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # in order of preference
+_INDEX, _MODULES = ".index.json", "modules.json"
+
+Fetch = Callable[[str], Path]  # brings one small file of the repository to the disk
 
 
 class Selection(Protocol):
-    def choose(self, names: list[str]) -> list[str]:
+    def choose(self, names: list[str], fetch: Fetch) -> list[str]:
         """The files to take from a repository's listing, or a FileNotFoundError."""
 
     def is_complete(self, snapshot: Path) -> bool:
@@ -34,7 +37,7 @@ class Selection(Protocol):
 class OneFile:
     name: str
 
-    def choose(self, names: list[str]) -> list[str]:
+    def choose(self, names: list[str], fetch: Fetch) -> list[str]:
         if self.name not in names:
             raise FileNotFoundError(f"It has no file {self.name}.{did_you_mean(self.name, names)}")
         return self._parts()
@@ -55,8 +58,9 @@ class LanguageModel:
     tokenizer: bool = True
     code: bool = False
     subfolder: str = ""
+    must_decode: bool = True
 
-    def choose(self, names: list[str]) -> list[str]:
+    def choose(self, names: list[str], fetch: Fetch) -> list[str]:
         """What `is_complete` looks for comes last, so a download that was cut short is noticed."""
         inside = _inside(self.subfolder, names)
         chosen = _matching(inside, *_SETTINGS, *(["*.py"] if self.code else []))
@@ -68,7 +72,10 @@ class LanguageModel:
         elif self.tokenizer and not _matching(inside, *_VOCABULARIES):
             raise FileNotFoundError("It has no tokenizer. Name one with tokenizer=.")
         elif self.weights:
-            chosen += _weights(inside)
+            if self.must_decode and "config.json" in inside:
+                config = fetch(Path(self.subfolder, "config.json").as_posix())
+                require_decoder("It", json.loads(config.read_bytes()))
+            chosen += _with_shards(self.subfolder, inside, fetch)
         return [Path(self.subfolder, name).as_posix() for name in chosen]
 
     def is_complete(self, snapshot: Path) -> bool:
@@ -85,19 +92,25 @@ class LanguageModel:
         has_own_code = self.code and b'"auto_map"' in (folder / "config.json").read_bytes()
         if has_own_code and not _matching(names, "*.py"):
             return False
-        return any(_has_weights(folder, single) for single in _WEIGHTS)
+        return any(
+            all((folder / name).is_file() for name in weight_files(folder, single))
+            for single in _WEIGHTS
+        )
 
 
 @dataclass(frozen=True)
 class Embedder:
     """An encoder, with the pooling and the layers that sentence-transformers adds to it."""
 
-    def choose(self, names: list[str]) -> list[str]:
+    def choose(self, names: list[str], fetch: Fetch) -> list[str]:
         chosen = _matching(_inside("", names), "sentence_*_config.json", "config_sentence_*.json")
         for module in sorted({name.split("/")[0] for name in _matching(names, "[0-9]*_*/*")}):
             inside = _inside(module, names)
-            chosen += [f"{module}/{n}" for n in _matching(inside, "*.json") + _weights(inside)]
-        return [*chosen, *LanguageModel().choose(names), _MODULES]
+            chosen += [
+                f"{module}/{n}"
+                for n in _matching(inside, "*.json") + _with_shards(module, inside, fetch)
+            ]
+        return [*chosen, *LanguageModel(must_decode=False).choose(names, fetch), _MODULES]
 
     def is_complete(self, snapshot: Path) -> bool:
         # A snapshot that transformers made lacks the modules, and would be pooled wrongly.
@@ -114,25 +127,30 @@ def _matching(names: list[str], *patterns: str) -> list[str]:
     return [name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns)]
 
 
-def _weights(names: list[str]) -> list[str]:
-    for single, shards in _WEIGHTS.items():
-        if single in names:
-            return [single]
-        if (index := f"{single}.index.json") in names:
-            return [index, *_matching(names, shards)]
-    return []
+def _weights(names: list[str]) -> str | None:
+    """The single file, or the index of the shards that stand in for it."""
+    wanted = (single + suffix for single in _WEIGHTS for suffix in ("", _INDEX))
+    return next((name for name in wanted if name in names), None)
+
+
+def _with_shards(folder: str, names: list[str], fetch: Fetch) -> list[str]:
+    if (first := _weights(names)) and first.endswith(_INDEX):
+        index = fetch(Path(folder, first).as_posix())
+        return [first, *weight_files(index.parent, first.removesuffix(_INDEX))]
+    return [first] if first else []
+
+
+def weight_files(folder: Path, single: str) -> list[str]:
+    index = folder / (single + _INDEX)
+    if (folder / single).is_file() or not index.is_file():
+        return [single]
+    return sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
 
 
 def _adapter(names: list[str]) -> list[str]:
     """A PEFT adapter has only these. The rest is its base model's."""
     weights = [n for n in ("adapter_model.safetensors", "adapter_model.bin") if n in names]
     return [ADAPTER_CONFIG, weights[0]] if weights and ADAPTER_CONFIG in names else []
-
-
-def _has_weights(folder: Path, single: str) -> bool:
-    index = folder / f"{single}.index.json"
-    files = json.loads(index.read_bytes())["weight_map"].values() if index.is_file() else [single]
-    return all((folder / name).is_file() for name in set(files))
 
 
 def _no_weights(names: list[str]) -> str:

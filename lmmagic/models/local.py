@@ -14,7 +14,7 @@ from lmmagic.models.prefixes import shared_length
 from lmmagic.models.prompting import PromptEncoder
 from lmmagic.models.protocol import Logits, Prediction, Request, Tokens
 
-PASS_TOKENS = 512  # bounds the activations, and how long an interrupt waits
+PASS_TOKENS = 512  # chunks a prefill, which bounds the activations and the wait for an interrupt
 _GROWTH = 24  # tokens of room that a sequence is given to go on
 _DEFAULT_CACHE_BYTES, _LEAST_DEFAULT_TOKENS = 100 * 2**20, 2048
 _REMEMBERED_BYTES = 24 * 2**20
@@ -25,7 +25,7 @@ class Engine(Protocol):
 
     @property
     def capacity(self) -> int:
-        """How many tokens the cache holds."""
+        """How many tokens the KV cache holds."""
 
     def predict(self, requests: Sequence[Request]) -> list[Prediction]: ...
 
@@ -110,7 +110,7 @@ def _new(tokens: Tokens, known: list[Tokens]) -> int:
 
 
 def _with_paying_drafts(requests: Sequence[Request], pass_cost: float) -> list[Request]:
-    """A right guess saves a request's share of a pass, which is less the more of them share it."""
+    """An accepted draft token saves a request's share of a pass, so less in a larger batch."""
     least = 1 / (1 + pass_cost / len(requests))
     return [
         replace(request, draft=request.draft[: sum(chance > least for chance in request.chances)])

@@ -17,11 +17,11 @@ Logits = NDArray[np.float32]
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """Asks what follows each of the last `rows` tokens."""
+    """Asks for the next-token logits at the last `rows` positions."""
 
     tokens: Tokens
     rows: int = 1
-    draft: Tokens = ()  # tokens that may well come next; it changes the cost and never the answer
+    draft: Tokens = ()  # for speculative decoding; it changes the cost and never the answer
     chances: tuple[float, ...] = ()  # for each token of the draft, the chance of reaching it
     can_wait: bool = False  # while the cache is full, it may get no rows and be asked again
 
@@ -52,4 +52,4 @@ class Model(Protocol):
         """Where the runtime keeps what it learns of this model. It lasts as long as the weights."""
 
     def close(self) -> None:
-        """Free the weights and the cache."""
+        """Free the weights and the KV cache."""

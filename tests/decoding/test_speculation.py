@@ -10,7 +10,7 @@ import transformers
 
 import lmmagic
 from lmmagic.decoding import memo, speculation
-from lmmagic.models.pytorch import networks
+from lmmagic.models.pytorch import engines
 from tests.support.toys import SMALL, holes, tiny_model, tiny_network, tiny_tokenizer
 
 PASSAGE = "Mara Lind, aged 42, is a baker in Bergen. Mara Lind bakes rye bread."
@@ -38,7 +38,7 @@ def test_each_optimisation_off_gives_the_same_text_in_float32(monkeypatch):
     assert texts(fused) == expected  # from the cache
     assert texts(lmmagic.model(network, tokenizer=SMALL)) == expected  # on stock layers
     monkeypatch.setattr(speculation, "MAX_DRAFT", 0)
-    monkeypatch.setattr(networks, "packable", lambda model: None)
+    monkeypatch.setattr(engines, "_TOLERANCES", {4: -1})
     assert texts(lmmagic.model(network, tokenizer=SMALL)) == expected  # with none of them
 
 

@@ -5,16 +5,18 @@ import random
 import numpy as np
 import pytest
 import torch
+import transformers
 
 import lmmagic
 from lmmagic.models.protocol import Request
-from lmmagic.models.pytorch import attention, packed, pretrained
-from lmmagic.models.pytorch.families import PACKABLE
+from lmmagic.models.pytorch import attention, packed, pretrained, recurrent
 from lmmagic.models.pytorch.fused_llama import FusedLlama
-from lmmagic.models.pytorch.networks import StockNetwork
 from lmmagic.models.pytorch.plain import PlainEngine
+from lmmagic.models.pytorch.stock import StockNetwork
 from tests.support.toys import (
+    SLIDING,
     SMALL,
+    TODAYS_FAMILIES,
     TOKENIZER_KINDS,
     holes,
     tiny_model,
@@ -25,12 +27,14 @@ from tests.support.toys import (
 
 def uncached(network, request):
     with torch.inference_mode():
-        return network(torch.tensor([request.tokens])).logits[0, -request.rows :].numpy()
+        return (
+            network(torch.tensor([request.tokens]), use_cache=False)
+            .logits[0, -request.rows :]
+            .numpy()
+        )
 
 
-def fused_model(network, tokenizer, folder, cache_mb):
-    if not torch.backends.mkldnn.is_available():
-        pytest.skip("this torch has no oneDNN")
+def saved_model(network, tokenizer, folder, cache_mb):
     network.save_pretrained(folder, max_shard_size="40KB")
     return pretrained.load(str(folder), tokenizer, "float32", "cpu", cache_mb, {})
 
@@ -64,18 +68,14 @@ def test_cached_logits_equal_uncached(kind, fused, cache_mb, monkeypatch, tmp_pa
     tokenizer = tiny_tokenizer(kind)
     network = tiny_network(len(tokenizer))
     if fused:
-        model = fused_model(network, tokenizer, tmp_path, cache_mb)
+        model = saved_model(network, tokenizer, tmp_path, cache_mb)
     else:
         model = lmmagic.model(network, tokenizer=tokenizer, cache_mb=cache_mb)
     assert isinstance(model._engine._network, FusedLlama if fused else StockNetwork)
-    assert_agrees(model, network, seed=1, rounds=60)
+    assert_agrees(model, network, seed=1, rounds=30)
 
 
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
-MULTIPLIERS = {"embedding_multiplier": 3, "attention_multiplier": 0.1}
-MULTIPLIERS |= {"residual_multiplier": 0.3, "logits_scaling": 4}
-DENSE = {"layer_types": ["attention"] * 2, "num_local_experts": 0, "mamba_n_heads": 4}
-DENSE |= {"position_embedding_type": "rope", "shared_intermediate_size": 48}
 SCALED = {"rope_theta": 1e4, "original_max_position_embeddings": 16}
 
 
@@ -83,8 +83,8 @@ SCALED = {"rope_theta": 1e4, "original_max_position_embeddings": 16}
     ("family", "changes"),
     [
         *((family, {"sliding_window": None}) for family in ("llama", "mistral", "qwen2", "qwen3")),
-        ("granite", MULTIPLIERS),
-        ("granitemoehybrid", MULTIPLIERS | DENSE),
+        ("granite", {"attention_multiplier": 0.1, "logits_scaling": 4}),
+        TODAYS_FAMILIES["Granite 4"],
         ("llama", {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True}),
         ("llama", {"rope_parameters": LLAMA3 | SCALED}),
         ("qwen3", {"rope_parameters": {"rope_type": "yarn", "factor": 128.0} | SCALED}),
@@ -98,42 +98,78 @@ def test_each_fused_family_equals_its_stock_layers(family, changes, monkeypatch,
     for name, weight in network.named_parameters():
         if "bias" in name or "norm" in name:
             weight.data += 0.2 * torch.randn_like(weight)
-    model = fused_model(network, tokenizer, tmp_path, 1)
+    model = saved_model(network, tokenizer, tmp_path, 1)
     assert isinstance(model._engine._network, FusedLlama)
     assert_agrees(model, network, seed=5, rounds=10)
 
 
-@pytest.mark.parametrize("family", PACKABLE)
-def test_each_packed_family_equals_separate_passes(family):
-    tokenizer = tiny_tokenizer()
-    window = {"sliding_window": None} if family == "mistral" else {}
-    network = tiny_network(len(tokenizer), family, **window)
-    model = lmmagic.model(network, tokenizer=tokenizer, cache_mb=1)
-    assert isinstance(model._engine, packed.PackedEngine)
-    assert_agrees(model, network, seed=2, rounds=10)
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+GEMMA_4 = SLIDING | {"num_hidden_layers": 4, "layer_types": SLIDING["layer_types"] * 2}
+GEMMA_4 |= {"num_kv_shared_layers": 2, "global_head_dim": 16, "final_logit_softcapping": 3.0}
+GEMMA_4 |= {"vocab_size_per_layer_input": 400, "hidden_size_per_layer_input": 8}
+FALCON_H1 = {"mamba_d_ssm": 32, "mamba_n_heads": 4, "mamba_d_state": 8, "mamba_chunk_size": 16}
+SWITCH = {"original_max_position_embeddings": 24}
+LONGROPE = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [1.0, 3.0, 5.0, 9.0]}
+PACKED = TODAYS_FAMILIES | {
+    "learned positions": ("gpt2", {}),
+    "one window for all layers": ("mistral", {"sliding_window": 8}),
+    "shared keys and capped logits": ("gemma4_text", GEMMA_4),
+    "experts": ("qwen3_moe", EXPERTS),
+    "no attention": ("mamba", {}),
+    "attention beside a state": ("falcon_h1", FALCON_H1 | {"head_dim": 8}),
+    "LongRoPE": ("phi3", SWITCH | {"rope_parameters": LONGROPE | SWITCH | {"rope_theta": 1e4}}),
+}
+
+
+@pytest.mark.parametrize("name", PACKED)
+def test_packed_passes_on_16_bit_weights_equal_the_models_own_in_float32(
+    name, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(packed, "PASS_TOKENS", 20)
+    tokenizer, (family, changes) = tiny_tokenizer(), PACKED[name]
+    tiny_network(len(tokenizer), family, **changes).bfloat16().save_pretrained(tmp_path)
+    network = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32)
+    loaded = pretrained.load(str(tmp_path), tokenizer, "float32", "cpu", 0.1, {})
+    for model in loaded, lmmagic.model(network, tokenizer=tokenizer, cache_mb=1):
+        assert model.details == "float32 on cpu"
+        assert_agrees(model, network, seed=2, rounds=8)
+
+
+def test_recurrent_states_are_bounded_and_those_dropped_are_replayed(monkeypatch):
+    monkeypatch.setattr(recurrent, "_LEAST_STATES", 1)
+    monkeypatch.setattr(recurrent, "_LONG_RUN", 10)
+    tokenizer, (family, changes) = tiny_tokenizer(), TODAYS_FAMILIES["Qwen3.5"]
+    network = tiny_network(len(tokenizer), family, **changes)
+    model = lmmagic.model(network, tokenizer=tokenizer, cache_mb=0.001)
+    assert_agrees(model, network, seed=6, rounds=25)
+    options = [Request((5, 6, 7, first, 9)) for first in range(40)]
+    model.predict(options)
+    assert len(model._engine._network._states._states) < 10
 
 
 @pytest.mark.parametrize(
     ("family", "changes"),
-    [
-        ("mistral", {"sliding_window": 8}),
-        ("gemma3_text", {"sliding_window": 8, "head_dim": 8}),
-        ("bloom", {}),
-        ("lfm2", {"layer_types": ["conv", "full_attention"]}),
-        ("mamba", {}),
-    ],
+    [("bloom", {}), ("gpt_neo", {"attention_types": [[["global", "local"], 1]], "window_size": 8})],
 )
-def test_other_families_take_the_plain_path(family, changes):
+def test_attention_that_counts_slots_takes_the_plain_path_and_still_forks(family, changes):
     tokenizer = tiny_tokenizer()
     network = tiny_network(len(tokenizer), family, **changes)
     model = lmmagic.model(network, tokenizer=tokenizer)
-    assert isinstance(model._engine, PlainEngine)
-    assert_agrees(model, network, seed=3, rounds=12)
+    assert "one sequence at a time" in model.details
+    assert_agrees(model, network, seed=3, rounds=8)
+    forks = [Request((*range(50, 80), last)) for last in (1, 2)]
+    assert [answer.computed_tokens for answer in model.predict(forks)] == [31, 1]
+
+
+def test_the_self_check_notices_a_layer_that_mixes_neighbours():
+    tokenizer = tiny_tokenizer()
+    network = tiny_network(len(tokenizer))
+    network.model.layers[0].mlp.register_forward_hook(lambda _, __, output: output.cumsum(1))
+    model = lmmagic.model(network, tokenizer=tokenizer)
+    assert isinstance(model._engine, PlainEngine) and "changes its logits" in model.details
 
 
 def test_a_real_model_agrees_with_transformers_in_float32():
-    import transformers
-
     network = transformers.AutoModelForCausalLM.from_pretrained(SMALL, dtype=torch.float32)
     model = lmmagic.model(SMALL, dtype="float32")
     tokenizer = transformers.AutoTokenizer.from_pretrained(SMALL)

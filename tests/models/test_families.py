@@ -5,24 +5,19 @@ import copy
 import peft
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file, save_file
 
 import lmmagic
-from tests.support.toys import tiny_network, tiny_tokenizer
+from tests.support.toys import TODAYS_FAMILIES, tiny_network, tiny_tokenizer
 
 PROMPT = "the cat sat on the mat.\n"
-FAMILIES = {
-    "llama": {},
-    "qwen3": {},
-    "gemma2": {"sliding_window": 8, "head_dim": 8},
-    "gemma3_text": {"sliding_window": 8, "head_dim": 8},
-    "mistral": {"sliding_window": 8},
-    "phi": {},
-    "phi3": {},
-    "gpt2": {},
-    "lfm2": {"layer_types": ["conv", "full_attention"]},
-    "falcon_h1": {"mamba_d_ssm": 32, "mamba_n_heads": 4, "mamba_d_state": 8, "head_dim": 8},
-}
+FAMILIES = TODAYS_FAMILIES | {family: (family, {}) for family in ("llama", "gpt2", "bloom")}
+
+
+def network_of(name, tokenizer):
+    family, changes = FAMILIES[name]
+    return tiny_network(len(tokenizer), family, **changes)
 
 
 @pytest.fixture(scope="module")
@@ -48,12 +43,49 @@ def decoded(model, count=24):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_greedy_text_is_that_of_generate_past_the_window_too(family, tokenizer, tmp_path):
-    network = tiny_network(len(tokenizer), family, **FAMILIES[family])
+    network = network_of(family, tokenizer)
     network.save_pretrained(tmp_path)
     expected = generated(network, tokenizer)
     assert decoded(lmmagic.model(network, tokenizer=tokenizer)) == expected
     assert decoded(lmmagic.model(tmp_path, tokenizer=tokenizer, dtype="float32")) == expected
     lmmagic.models.registry.unload(str(tmp_path))
+
+
+@pytest.mark.parametrize("family", TODAYS_FAMILIES)
+def test_few_tokens_are_computed_twice(family, tokenizer):
+    model = lmmagic.model(network_of(family, tokenizer), tokenizer=tokenizer)
+    holes = 'for n in range(10):\n    "{n} {text}[X]" where len(TOKENS(X)) == 3 and X.isascii()'
+    options = (
+        '"{text * 10}[X]" distribution X in [" red", " blue", " green tea", " a cab", " café"]'
+    )
+    for source in holes, options:
+        result = lmmagic.run(source, model=model, text=PROMPT * 3)
+        assert result.usage.computed_tokens <= 1.3 * len(tokenizer.encode(result.prompt))
+    assert result.usage.forward_passes == 1
+
+
+TOWER = {"hidden_size": 16, "intermediate_size": 16}
+PIXTRAL = TOWER | {"num_hidden_layers": 1, "num_attention_heads": 2, "head_dim": 8}
+QWEN_TOWER = TOWER | {"depth": 1, "num_heads": 2, "out_hidden_size": 32}
+
+
+@pytest.mark.parametrize(
+    ("family", "text_family", "tower"),
+    [
+        ("mistral3", "ministral3", PIXTRAL),
+        ("qwen3_vl", "qwen3_vl_text", QWEN_TOWER | {"deepstack_visual_indexes": [0]}),
+        ("qwen3_5", "qwen3_5_text", QWEN_TOWER),
+    ],
+)
+def test_a_model_that_also_sees_images_writes_text(family, text_family, tower, tokenizer, tmp_path):
+    text = network_of("Qwen3.5" if family == "qwen3_5" else "llama", tokenizer).config.to_dict()
+    text |= {"model_type": text_family, "head_dim": 128, "rope_parameters": None}
+    config = transformers.AutoConfig.for_model(family, text_config=text, vision_config=tower)
+    network = transformers.AutoModelForImageTextToText.from_config(config).eval()
+    network.save_pretrained(tmp_path)
+    model = lmmagic.model(tmp_path, tokenizer=tokenizer, dtype="float32")
+    assert model.details == "float32 on cpu"
+    assert decoded(model, 8) == generated(network, tokenizer, 8)
 
 
 def lora(network):
@@ -104,9 +136,9 @@ def test_a_saved_adapter_loads_on_its_base_model(tokenizer, tmp_path):
     assert decoded(model) == generated(network, tokenizer)
 
 
-@pytest.mark.parametrize("family", ["llama", "gpt2", "lfm2"])
+@pytest.mark.parametrize("family", ["llama", "gpt2", "LFM2"])
 def test_a_users_model_is_left_as_it_was_and_followed_as_it_changes(family, tokenizer):
-    network = tiny_network(len(tokenizer), family, **FAMILIES[family]).train()
+    network = network_of(family, tokenizer).train()
     before = copy.deepcopy(network)
     model = lmmagic.model(network, tokenizer=tokenizer)
     first = decoded(model)

@@ -23,7 +23,19 @@ PROGRAM = '"the cat[X]" where len(TOKENS(X)) == 3'
 UNNEEDED = dict.fromkeys(
     ["README.md", "pytorch_model.bin", "onnx/model.onnx", "onnx/config.json", "train.py"], b"x"
 )
+NO_DECODERS = {
+    "t5": b'{"model_type": "t5", "is_encoder_decoder": true}',
+    "bert": b'{"model_type": "bert", "architectures": ["BertModel"]}',
+    "vit": b'{"model_type": "vit"}',
+}
 POOLING = {"modules.json": b"[]", "1_Pooling/config.json": b"{}"}
+
+
+def renamed(files):
+    """The shards as `layers-N`, which only the index tells from other weights."""
+    index = files["model.safetensors.index.json"].replace(b'"model-', b'"layers-')
+    files = {name.replace("model-", "layers-"): content for name, content in files.items()}
+    return files | {"model.safetensors.index.json": index, "model-old.safetensors": b"x"}
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +57,8 @@ def server(saved, tmp_path, monkeypatch):
         {
             "toy/whole": whole | UNNEEDED,
             "toy/sharded": saved["sharded"] | {"consolidated.safetensors": b"x"},
+            "toy/renamed": renamed(saved["sharded"]),
+            **{f"toy/{kind}": whole | {"config.json": text} for kind, text in NO_DECODERS.items()},
             "toy/gguf": {"q4.gguf": b"four", "q8.gguf": b"eight", **parts},
             registry.DEFAULT_MODEL: whole,
             DEFAULT_EMBEDDER: whole | UNNEEDED | POOLING,
@@ -77,6 +91,18 @@ def test_only_what_loading_needs_is_downloaded_and_only_once(server, saved, kind
     server.requests.clear()
     assert lmmagic.run(PROGRAM, model=f"toy/{kind}").prompt == first.prompt
     assert server.requests == [] and "Downloading" not in capsys.readouterr().err
+
+
+def test_shards_are_those_that_the_index_names(server):
+    found, expected = (lmmagic.run(PROGRAM, model=f"toy/{kind}") for kind in ("renamed", "whole"))
+    assert found.prompt == expected.prompt and "model-old.safetensors" not in server.downloads
+
+
+@pytest.mark.parametrize("kind", NO_DECODERS)
+def test_a_model_that_fills_no_holes_is_refused_before_its_weights_are_fetched(server, kind):
+    with pytest.raises(ModelError, match=f"toy/{kind}.*need a decoder-only"):
+        lmmagic.model(f"toy/{kind}")
+    assert server.downloads == ["config.json"]
 
 
 def test_a_download_that_was_cut_short_is_finished(server, saved):

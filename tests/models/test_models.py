@@ -217,7 +217,8 @@ def test_the_device_follows_the_hardware(cuda, mps, device, monkeypatch):
     assert pretrained.best_device() == device
 
 
-@pytest.mark.parametrize(("is_native", "dtype"), [(True, torch.bfloat16), (False, torch.float32)])
+@pytest.mark.parametrize(("is_native", "dtype"), [(True, "bfloat16"), (False, "float32")])
 def test_the_dtype_follows_the_processor(is_native, dtype, monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: is_native)
-    assert pretrained.best_dtype(torch.device("cpu")) is dtype
+    monkeypatch.setattr(torch.backends.mps, "is_macos_or_newer", lambda *_: is_native)
+    assert {pretrained.best_dtype(torch.device(kind)) for kind in ("cpu", "mps")} == {dtype}

@@ -161,6 +161,34 @@ def tiny_tokenizer(kind="byte-level", chat=False):
     )
 
 
+SLIDING = {
+    "sliding_window": 8,
+    "head_dim": 8,
+    "layer_types": ["sliding_attention", "full_attention"],
+}
+_MULTIPLIERS = {"embedding_multiplier": 3, "attention_multiplier": 0.1}
+_MULTIPLIERS |= {"residual_multiplier": 0.3, "logits_scaling": 4}
+_MAMBA = {"mamba_n_heads": 4, "mamba_d_state": 8, "mamba_chunk_size": 16}
+_GRANITE_4 = {"num_local_experts": 0, "shared_intermediate_size": 48} | _MAMBA | _MULTIPLIERS
+_DELTA_NET = {"linear_num_key_heads": 2, "linear_num_value_heads": 4, "head_dim": 32}
+_DELTA_NET |= {"linear_key_head_dim": 8, "linear_value_head_dim": 8}
+# For each, the family and what sets it apart from Llama.
+TODAYS_FAMILIES = {
+    "Granite 4": (
+        "granitemoehybrid",
+        _GRANITE_4 | {"layer_types": ["attention"] * 2, "position_embedding_type": "rope"},
+    ),
+    "Granite 4 H": ("granitemoehybrid", _GRANITE_4 | {"layer_types": ["mamba", "attention"]}),
+    "SmolLM3": ("smollm3", {"no_rope_layers": [1, 0]}),
+    "Gemma 3": ("gemma3_text", SLIDING),
+    "Qwen3.5": (
+        "qwen3_5_text",
+        _DELTA_NET | {"layer_types": ["linear_attention", "full_attention"]},
+    ),
+    "LFM2": ("lfm2", {"layer_types": ["conv", "full_attention"]}),
+}
+
+
 def tiny_network(vocab_size, family="llama", seed=0, **changes):
     sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2}
     sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 2048}

@@ -1,4 +1,4 @@
-"""Branches and batches as sequences that share llama.cpp's cache, which outlives the cell."""
+"""Branches and batches as sequences that share llama.cpp's KV cache, which outlives the cell."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class _Job:
 
 
 @dataclass(eq=False)
-class _Stretch:
+class _Extension:
     """What one sequence will hold after the pass, of which it holds `start` tokens before."""
 
     tokens: Tokens
@@ -52,7 +52,7 @@ class _Stretch:
 class SequenceEngine:
     pass_cost = 4.0
 
-    def __init__(self, weights: Weights, cells: int, threads: int) -> None:
+    def __init__(self, weights: Weights, cells: int, threads: int | None) -> None:
         model = weights.pointer
         self._weights, self._threads = weights, threads
         self._window = llama_cpp.llama_model_n_swa(model)
@@ -87,9 +87,9 @@ class SequenceEngine:
         waiting, width = jobs, 1 if self._is_stateful else self._count // 2
         computed: dict[Tokens, Logits] = {}
         while waiting := [job for job in waiting if not self._collect(job, computed)]:
-            stretches = self._plan(waiting, width)
-            if (rows := self._forward(stretches)) is None:
-                width = len(stretches) // 2
+            extensions = self._plan(waiting, width)
+            if (rows := self._forward(extensions)) is None:
+                width = len(extensions) // 2
             if not width:
                 raise ModelError(f"llama.cpp finds no room for a prompt of {longest} tokens.")
             computed = rows or {}
@@ -105,35 +105,35 @@ class SequenceEngine:
             job.prediction.rows.append(row)
         return True
 
-    def _plan(self, waiting: list[_Job], width: int) -> list[_Stretch]:
+    def _plan(self, waiting: list[_Job], width: int) -> list[_Extension]:
         """As many jobs as fit in one pass. Those that lie along one path share a sequence."""
         known = sorted((tokens, sequence) for sequence, tokens in self._held.items())
-        stretches: list[_Stretch] = []
+        extensions: list[_Extension] = []
         room, rows = PASS_TOKENS, _ROWS_IN_A_PASS
         for job in waiting:
             tokens = job.request.tokens + (() if self._is_stateful else job.request.draft)
             start, source = self._resumable(tokens[: job.missing], known)
-            siblings = (s for s in stretches if (s.source, s.start) == (source, start))
+            siblings = (s for s in extensions if (s.source, s.start) == (source, start))
             overlaps = {
                 s: start + shared_length(s.tokens[start:], tokens[start:]) for s in siblings
             }
             planned = max(overlaps.values(), default=0)
             tokens = tokens[: min(max(planned, start) + room, job.missing + rows)]
             along = (s for s, n in overlaps.items() if n == min(len(s.tokens), len(tokens)))
-            stretch = next(along, None)
-            if len(tokens) <= start or (stretch is None and len(stretches) == width):
+            extension = next(along, None)
+            if len(tokens) <= start or (extension is None and len(extensions) == width):
                 continue
-            if stretch is None:
-                stretches.append(stretch := _Stretch(tokens, start, source, set(), []))
+            if extension is None:
+                extensions.append(extension := _Extension(tokens, start, source, set(), []))
             new = max(len(tokens) - max(planned, start), 0)
-            wanted = set(range(job.missing, len(tokens))) - stretch.wanted
-            stretch.tokens = max(stretch.tokens, tokens, key=len)
-            stretch.wanted |= wanted
-            stretch.jobs.append(job)
+            wanted = set(range(job.missing, len(tokens))) - extension.wanted
+            extension.tokens = max(extension.tokens, tokens, key=len)
+            extension.wanted |= wanted
+            extension.jobs.append(job)
             room, rows = room - new, rows - len(wanted)
             if not (room and rows):
                 break
-        return stretches
+        return extensions
 
     def _resumable(self, tokens: Tokens, known: list[tuple[Tokens, int]]) -> tuple[int, int | None]:
         """How many of the tokens need no computing, and the sequence that holds them."""
@@ -150,31 +150,31 @@ class SequenceEngine:
         is_whole = self._context.first_position(sequence) <= max(length - self._window, 0)
         return (length, sequence) if is_whole else (0, None)
 
-    def _forward(self, stretches: list[_Stretch]) -> dict[Tokens, Logits] | None:
-        """The logits by prefix, or None if the stretches do not fit in the cache together."""
+    def _forward(self, extensions: list[_Extension]) -> dict[Tokens, Logits] | None:
+        """The logits by prefix, or None if the extensions do not fit in the cache together."""
         self._is_consistent = False
-        self._assign(stretches)
-        groups = _shared_tokens(stretches)
+        self._assign(extensions)
+        groups = _shared_tokens(extensions)
         entries = [
             Entry(
                 group[0].tokens[position],
                 position,
-                [stretch.sequence for stretch in group],
-                any(position in stretch.wanted for stretch in group),
+                [extension.sequence for extension in group],
+                any(position in extension.wanted for extension in group),
             )
             for position, group in groups
         ]
-        idle = list(self._held)[: -len(stretches)]
+        idle = list(self._held)[: -len(extensions)]
         while (rows := self._context.decode(entries)) is None and idle:
             self._drop(idle.pop(0))
         if rows is not None:
-            self._held.update((stretch.sequence, stretch.tokens) for stretch in stretches)
+            self._held.update((extension.sequence, extension.tokens) for extension in extensions)
         self._is_consistent = True
         if rows is None:
             return None
         for _, group in groups:
             group[0].jobs[0].prediction.computed_tokens += 1
-        for job in (job for stretch in stretches for job in stretch.jobs):
+        for job in (job for extension in extensions for job in extension.jobs):
             job.prediction.forward_passes += 1
         asked = (pair for pair, entry in zip(groups, entries, strict=True) if entry.gives_logits)
         computed = dict(zip((g[0].tokens[: p + 1] for p, g in asked), rows, strict=True))
@@ -182,25 +182,25 @@ class SequenceEngine:
             self._remembered.keep(prefix, row)
         return computed
 
-    def _assign(self, stretches: list[_Stretch]) -> None:
-        """Give each stretch a sequence that holds just its start."""
+    def _assign(self, extensions: list[_Extension]) -> None:
+        """Give each extension a sequence that holds just its start."""
         heirs = {
             s.source: s
-            for s in stretches
+            for s in extensions
             if s.source is not None and len(self._held[s.source]) - s.start < _WORTH_KEEPING
         }
-        busy = {stretch.source for stretch in stretches}
-        for stretch in sorted(stretches, key=lambda s: s in heirs.values()):  # copy, then cut
-            if stretch.source is not None and stretch in heirs.values():
-                stretch.sequence = stretch.source
-                if len(self._held.pop(stretch.source)) > stretch.start:
-                    self._context.cut(stretch.source, stretch.start)
+        busy = {extension.source for extension in extensions}
+        for extension in sorted(extensions, key=lambda s: s in heirs.values()):  # copy, then cut
+            if extension.source is not None and extension in heirs.values():
+                extension.sequence = extension.source
+                if len(self._held.pop(extension.source)) > extension.start:
+                    self._context.cut(extension.source, extension.start)
             else:
-                stretch.sequence = self._free_sequence(busy)
-                busy.add(stretch.sequence)
-                if stretch.source is not None:
-                    self._context.share(stretch.source, stretch.sequence, stretch.start)
-            self._held[stretch.sequence] = stretch.tokens[: stretch.start]
+                extension.sequence = self._free_sequence(busy)
+                busy.add(extension.sequence)
+                if extension.source is not None:
+                    self._context.share(extension.source, extension.sequence, extension.start)
+            self._held[extension.sequence] = extension.tokens[: extension.start]
 
     def _free_sequence(self, busy: set[int | None]) -> int:
         if len(self._held) == self._count:
@@ -212,13 +212,13 @@ class SequenceEngine:
         self._context.cut(sequence, 0)
 
 
-def _shared_tokens(stretches: list[_Stretch]) -> list[tuple[int, list[_Stretch]]]:
-    """Each token to compute, once: its position, and the stretches that have it in common."""
-    found: dict[tuple[object, int], tuple[int, list[_Stretch]]] = {}
-    for stretch in stretches:
-        before: object = stretch.source, stretch.start
-        for position in range(stretch.start, len(stretch.tokens)):
-            shared = found.setdefault((before, stretch.tokens[position]), (position, []))
-            shared[1].append(stretch)
+def _shared_tokens(extensions: list[_Extension]) -> list[tuple[int, list[_Extension]]]:
+    """Each token to compute, once: its position, and the extensions that have it in common."""
+    found: dict[tuple[object, int], tuple[int, list[_Extension]]] = {}
+    for extension in extensions:
+        before: object = extension.source, extension.start
+        for position in range(extension.start, len(extension.tokens)):
+            shared = found.setdefault((before, extension.tokens[position]), (position, []))
+            shared[1].append(extension)
             before = id(shared)
     return list(found.values())

@@ -17,6 +17,7 @@ import numpy as np
 from lmmagic.errors import ModelError
 from lmmagic.models.local import PASS_TOKENS
 from lmmagic.models.protocol import Logits
+from lmmagic.models.threads import CORES, most_threads
 
 _NO_ROOM = 1
 
@@ -53,18 +54,17 @@ class Weights:
 
 
 class Context:
-    """One cache, whose cells the sequences share."""
+    """One KV cache, whose cells the sequences share. Without `threads` it takes the free cores."""
 
-    def __init__(self, weights: Weights, cells: int, sequences: int, threads: int) -> None:
+    def __init__(self, weights: Weights, cells: int, sequences: int, threads: int | None) -> None:
         settings = {"n_ctx": cells, "n_seq_max": sequences, "kv_unified": True, "swa_full": True}
         settings |= {"n_batch": PASS_TOKENS, "n_ubatch": PASS_TOKENS, "no_perf": True}
-        settings |= {"n_threads": threads, "n_threads_batch": threads}
         parameters = _with(llama_cpp.llama_context_default_params(), settings)
         with _logged() as log:
             pointer = llama_cpp.llama_init_from_model(weights.pointer, parameters)
         if not pointer:
             raise ModelError(f"llama.cpp cannot make a cache of {cells} tokens: {_reason(log)}")
-        self._pointer = pointer
+        self._pointer, self._threads = pointer, threads
         self._batch = llama_cpp.llama_batch_init(PASS_TOKENS, 0, sequences)
         weakref.finalize(self, _free, pointer, self._batch, weights).atexit = False
         self._memory: Any = llama_cpp.llama_get_memory(pointer)
@@ -79,6 +79,8 @@ class Context:
             batch.logits[index], batch.n_seq_id[index] = entry.gives_logits, len(entry.sequences)
             for place, sequence in enumerate(entry.sequences):
                 batch.seq_id[index][place] = sequence
+        threads = self._threads or min(most_threads(), CORES.free())
+        llama_cpp.llama_set_n_threads(self._pointer, threads, threads)
         status = llama_cpp.llama_decode(self._pointer, batch)
         if status == _NO_ROOM:
             return None

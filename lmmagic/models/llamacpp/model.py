@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import ctypes
-import os
 from numbers import Integral
 from typing import Any
 
 import llama_cpp
-import psutil
 
 from lmmagic.arguments import require_number
 from lmmagic.errors import ModelError
@@ -33,7 +31,7 @@ def load(
     if llama_cpp.llama_model_has_encoder(model) or weights.fact("attention.causal") == "false":
         raise ModelError(f"{name} is or has an encoder. Holes need a decoder-only model.")
     window = _whole("n_ctx", n_ctx or llama_cpp.llama_model_n_ctx_train(model), 2, 2**24)
-    threads = _whole("n_threads", n_threads or _threads(), 1, 512)
+    threads = _whole("n_threads", n_threads, 1, 512) if n_threads else None
     engine = SequenceEngine(weights, cache_capacity(cache_mb, _token_bytes(weights)), threads)
     # Masks outlive an unloaded model in its results, so they get a vocabulary of their own.
     encoder = prompt_encoder(Weights(path, vocab_only=True))
@@ -45,12 +43,6 @@ def load(
 def _whole(name: str, value: Any, low: int, high: int) -> int:
     require_number(name, value, Integral, low, high)
     return int(value)
-
-
-def _threads() -> int:
-    """As torch chooses them, so that one cap holds for both."""
-    cap = os.environ.get("OMP_NUM_THREADS", "")
-    return int(cap) if cap.isdigit() else psutil.cpu_count(logical=False) or 1
 
 
 def _token_bytes(weights: Weights) -> int:

@@ -22,42 +22,42 @@ class _Block:
     columns: slice | torch.Tensor
     mask: torch.Tensor
 
+    def read(self, slots: torch.Tensor) -> torch.Tensor:
+        if isinstance(self.columns, slice):
+            return slots[:, :, self.columns]
+        return slots.index_select(2, self.columns)
+
 
 class BlockAttention:
     """Planned once for a pass, and then run in each layer."""
 
-    def __init__(self, visible: Visible, heads: int, groups: int, dtype: torch.dtype) -> None:
-        self._groups = groups
+    def __init__(self, visible: Visible, heads: int, kv_heads: int, dtype: torch.dtype) -> None:
+        self._kv_heads = kv_heads
         self._blocks = []
-        for rows in _stretches(visible):
+        for rows in _row_blocks(visible):
             read = np.flatnonzero(visible[rows].any(0))
             span = slice(read[0], read[-1] + 1)
             is_dense = len(read) > 0.7 * (span.stop - span.start)  # else gathering costs less
             mask = additive_mask(visible[rows, span if is_dense else read], dtype)
             # Heads that share keys are stacked as more queries, which spares copying the cache.
-            stacked = mask.repeat_interleave(heads // groups, 0)
+            stacked = mask.repeat_interleave(heads // kv_heads, 0)
             self._blocks.append(_Block(rows, span if is_dense else torch.from_numpy(read), stacked))
 
     def __call__(
-        self, queries: torch.Tensor, cache: torch.Tensor, scale: float | None
+        self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float | None
     ) -> torch.Tensor:
         """From queries by token and head, to each token's attended values in one row."""
         count, _, size = queries.shape
-        stacked = queries.unflatten(1, (self._groups, -1)).transpose(0, 1)
+        stacked = queries.unflatten(1, (self._kv_heads, -1)).transpose(0, 1)
         parts = []
         for block in self._blocks:
-            if isinstance(block.columns, slice):
-                slots = cache[:, :, block.columns]
-            else:
-                slots = cache.index_select(2, block.columns)
-            some = stacked[:, block.rows].reshape(1, self._groups, -1, size)
+            some = stacked[:, block.rows].reshape(1, self._kv_heads, -1, size)
+            read = block.read(keys), block.read(values)
             parts.append(
-                functional.scaled_dot_product_attention(
-                    some, slots[:1], slots[1:], block.mask, scale=scale
-                )
+                functional.scaled_dot_product_attention(some, *read, block.mask, scale=scale)
             )
         attended = parts[0] if len(parts) == 1 else torch.cat(parts, 2)
-        return attended.reshape(self._groups, count, -1).transpose(0, 1).reshape(count, -1)
+        return attended.reshape(self._kv_heads, count, -1).transpose(0, 1).reshape(count, -1)
 
 
 def additive_mask(visible: Visible, dtype: torch.dtype) -> torch.Tensor:
@@ -65,7 +65,7 @@ def additive_mask(visible: Visible, dtype: torch.dtype) -> torch.Tensor:
     return mask.masked_fill_(torch.from_numpy(visible), 0)
 
 
-def _stretches(visible: Visible) -> list[slice]:
+def _row_blocks(visible: Visible) -> list[slice]:
     """A row joins the block before it, unless that costs more than a block of its own."""
     starts, read = [0], visible[0]
     width = np.count_nonzero(read)

@@ -1,7 +1,8 @@
-"""The fast path: many branches in one forward pass, over a cache that outlives the cell."""
+"""The fast path: prefill and decode steps of many branches in one pass, over a shared KV cache."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -9,22 +10,20 @@ import torch
 
 from lmmagic.models.local import PASS_TOKENS, RememberedRows, cache_capacity
 from lmmagic.models.protocol import Logits, Prediction, Request
-from lmmagic.models.pytorch.attention import Visible
+from lmmagic.models.pytorch.threads import on_free_cores
 from lmmagic.models.pytorch.token_tree import Node, Pass, TokenTree
 
 
 class Network(Protocol):
     """A transformer whose attention follows a given mask and given positions."""
 
-    cache_shape: tuple[int, int, int]  # layers, key-value heads, head size
+    slot_shapes: list[tuple[int, ...]]  # of what a token leaves in each of the KV cache's tensors
     hidden_size: int
     dtype: torch.dtype
     device: torch.device
 
-    def forward(
-        self, tokens: torch.Tensor, positions: torch.Tensor, visible: Visible, cache: torch.Tensor
-    ) -> torch.Tensor:
-        """The final hidden states. The new keys and values go into the last slots of `cache`."""
+    def forward(self, work: Pass, kv_cache: Sequence[torch.Tensor]) -> torch.Tensor:
+        """The final hidden states. Slots are the cache's last dimension but one, new ones last."""
 
     def head(self, hidden: torch.Tensor) -> torch.Tensor: ...
 
@@ -33,17 +32,14 @@ class PackedEngine:
     def __init__(self, network: Network, cache_mb: float | None) -> None:
         self._network = network
         self.pass_cost = 8.0 if network.dtype == torch.float32 else 14.0
-        layers, heads, size = network.cache_shape
-        token_bytes = (2 * layers * heads * size + network.hidden_size) * network.dtype.itemsize
+        self._shapes = [*network.slot_shapes, (network.hidden_size,)]
+        token_bytes = sum(map(math.prod, self._shapes)) * network.dtype.itemsize
         self._capacity = max(min(cache_capacity(cache_mb, token_bytes), 2**16), 16)
         self._clear()
 
     def _clear(self) -> None:
-        capacity = self._capacity
-        layers, heads, size = self._network.cache_shape
-        self.tree = TokenTree(capacity)
-        self._cache = self._empty(layers, 2, heads, capacity, size)
-        self._hidden = self._empty(capacity, self._network.hidden_size)
+        self.tree = TokenTree(self._capacity)
+        self._tensors = self._empty(self._capacity)  # the KV cache, then the final hidden states
         self._remembered = RememberedRows()
         self._is_consistent = True
 
@@ -51,8 +47,10 @@ class PackedEngine:
     def capacity(self) -> int:
         return len(self.tree.owners)
 
-    def _empty(self, *shape: int) -> torch.Tensor:
-        return torch.empty(shape, dtype=self._network.dtype, device=self._network.device)
+    def _empty(self, slots: int) -> list[torch.Tensor]:
+        dtype, device = self._network.dtype, self._network.device
+        shapes = ((*shape[:-1], slots, shape[-1]) for shape in self._shapes)
+        return [torch.empty(shape, dtype=dtype, device=device) for shape in shapes]
 
     def recall(self, request: Request) -> Prediction | None:
         path = self.tree.path(request.tokens) if self._is_consistent else []
@@ -69,7 +67,8 @@ class PackedEngine:
         predictions = [Prediction([]) for _ in requests]
         waiting = list(zip(requests, predictions, strict=True))
         while waiting:
-            waiting = self._serve(waiting)
+            with on_free_cores():
+                waiting = self._serve(waiting)
         return predictions
 
     def _make_room(self, longest: int) -> None:
@@ -78,9 +77,8 @@ class PackedEngine:
         if extra > 0:
             self._is_consistent = False
             extra += longest // 4
-            padding = self._empty(*self._cache.shape[:3], extra, self._cache.shape[4])
-            self._cache = torch.cat([self._cache, padding], dim=3)
-            self._hidden = torch.cat([self._hidden, self._empty(extra, self._hidden.shape[1])])
+            pairs = zip(self._tensors, self._empty(extra), strict=True)
+            self._tensors = [torch.cat(pair, -2) for pair in pairs]
             self.tree.owners += [None] * extra
             self._is_consistent = True
 
@@ -107,9 +105,11 @@ class PackedEngine:
                 later.append((request, prediction))
             else:
                 answered.append((prediction, path[length - request.rows : length]))
+                work.ends.add(path[length - 1])
                 drafted += path[length:]
         if work.new:
             self._forward(work)
+            served[0].computed_tokens += work.replayed
             for prediction in served:
                 prediction.forward_passes += 1
         rows = self._logits([n for _, nodes in answered for n in nodes] + drafted)
@@ -121,19 +121,16 @@ class PackedEngine:
         self._is_consistent = False
         sources, targets = self.tree.arrange(work)
         if sources:
-            for layer in self._cache if len(sources) > 64 else [self._cache]:  # bounds the copy
-                layer[..., targets, :] = layer[..., sources, :]
-            self._hidden[targets] = self._hidden[sources]
+            old, new = (torch.tensor(s, device=self._network.device) for s in (sources, targets))
+            for tensor in self._tensors:
+                is_large = tensor.ndim > 3 and len(sources) > 64
+                for part in tensor if is_large else [tensor]:  # bounds the copy
+                    part[..., new, :] = part[..., old, :]
         self._is_consistent = True
 
-        network, nodes = self._network, work.new.values()
-        start, end = len(work.cached), len(work.cached) + len(nodes)
-        self._hidden[start:end] = network.forward(
-            torch.tensor([node.token for node in nodes], device=network.device),
-            torch.tensor([node.depth for node in nodes], device=network.device),
-            work.attention(),
-            self._cache[..., :end, :],
-        )
+        start, end = len(work.cached), len(work.cached) + len(work.new)
+        *kv_cache, hidden = (tensor[..., :end, :] for tensor in self._tensors)
+        hidden[start:] = self._network.forward(work, kv_cache)
 
         self._is_consistent = False
         self.tree.attach(work)
@@ -145,7 +142,7 @@ class PackedEngine:
         missing = [node for node in dict.fromkeys(nodes) if node not in rows]
         for start in range(0, len(missing), 32):
             batch = missing[start : start + 32]
-            logits = self._network.head(self._hidden[[node.slot for node in batch]])
+            logits = self._network.head(self._tensors[-1][[node.slot for node in batch]])
             computed = logits.float().cpu().numpy()
             rows.update(zip(batch, (row.copy() for row in computed), strict=True))
         for node, row in rows.items():

@@ -1,18 +1,20 @@
-"""The plain path, for models whose state is not one key and value for each token."""
+"""The plain path, for the few models that cannot take a packed pass."""
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
+from transformers.cache_utils import DynamicLayer
 
+from lmmagic.models.prefixes import shared_length
 from lmmagic.models.protocol import Logits, Prediction, Request, Tokens
+from lmmagic.models.pytorch.threads import on_free_cores
 
 _KEPT_SEQUENCES = 8
-_ATTENTION_LAYERS = (DynamicLayer, DynamicSlidingWindowLayer)
 
 
 @dataclass(eq=False)
@@ -23,7 +25,7 @@ class _Sequence:
 
 
 class PlainEngine:
-    """One request at a time. A model's own cache can be extended, but not rewound or forked."""
+    """One request at a time. A model's own cache is extended, or forked if it is all attention."""
 
     capacity = 2**31  # it is bounded in sequences
     pass_cost = 0.0  # and takes no drafts
@@ -46,18 +48,16 @@ class PlainEngine:
 
     @torch.inference_mode()
     def predict(self, requests: Sequence[Request]) -> list[Prediction]:
-        return [self.recall(request) or self._compute(request) for request in requests]
+        with on_free_cores():
+            return [self.recall(request) or self._compute(request) for request in requests]
 
     def _compute(self, request: Request) -> Prediction:
         tokens = request.tokens
-        usable = [s for s in self._sequences if self._can_extend(s, request)]
-        known = max(usable, key=lambda sequence: len(sequence.tokens), default=None)
-        if known:  # the pass changes its cache, so an interrupt must not leave it listed
-            self._sequences.remove(known)
-        new = tokens[len(known.tokens) if known else 0 :]
+        start, cache = self._resumed(tokens[: -request.rows])
+        new = tokens[start:]
         output = self._model(
-            input_ids=torch.tensor([new], device=self._model.device),
-            **{"cache": known.cache} if known else {},
+            input_ids=torch.tensor([new], device=self._model.get_input_embeddings().weight.device),
+            **{"cache": cache} if start else {},
             use_cache=True,
             logits_to_keep=request.rows,
         )
@@ -67,10 +67,27 @@ class PlainEngine:
         self._sequences = [*self._sequences, kept][-_KEPT_SEQUENCES:]
         return Prediction(rows, len(new), 1)
 
-    def _can_extend(self, sequence: _Sequence, request: Request) -> bool:
-        added = len(request.tokens) - len(sequence.tokens)
-        if sequence.cache is None or request.tokens[: len(sequence.tokens)] != sequence.tokens:
-            return False
-        # Recurrent layers take a whole prompt or one more token, and nothing in between.
-        is_attention = all(type(layer) in _ATTENTION_LAYERS for layer in sequence.cache.layers)
-        return added >= request.rows and (is_attention or added == 1)
+    def _resumed(self, tokens: Tokens) -> tuple[int, Any]:
+        """How many of the tokens need no computing, and a cache that holds just those."""
+        lengths = {known: _reusable(known, tokens) for known in reversed(self._sequences)}
+        known = max(lengths, key=lengths.__getitem__, default=None)
+        if known is None or not (start := lengths[known]):
+            return 0, None
+        if start == len(known.tokens):
+            # The pass changes its cache, so an interrupt must not leave it listed.
+            self._sequences.remove(known)
+            return start, known.cache
+        cache = copy.copy(known.cache)
+        cache.layers = [copy.copy(layer) for layer in cache.layers]
+        cache.crop(start - len(known.tokens))
+        return start, cache
+
+
+def _reusable(known: _Sequence, tokens: Tokens) -> int:
+    if known.cache is None:
+        return 0
+    shared = shared_length(known.tokens, tokens)
+    if {type(layer) for layer in getattr(known.cache, "layers", ())} == {DynamicLayer}:
+        return shared
+    # Any other state is only known to take what `generate` gives it: one more token.
+    return shared if shared == len(known.tokens) == len(tokens) else 0

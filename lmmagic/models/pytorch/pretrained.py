@@ -2,29 +2,35 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import pickle
-from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 from safetensors import SafetensorError
-from transformers.utils import logging as transformers_logging
 
 from lmmagic.errors import ModelError, OptionError
 from lmmagic.models import hub
+from lmmagic.models.architectures import require_decoder
 from lmmagic.models.hub_files import ADAPTER_CONFIG
-from lmmagic.models.local import LocalModel
+from lmmagic.models.local import Engine, LocalModel
+from lmmagic.models.pytorch import kernels, weights
+from lmmagic.models.pytorch.checkpoint import Checkpoint
 from lmmagic.models.pytorch.fused_llama import fused
+from lmmagic.models.pytorch.loading import whole_model
+from lmmagic.models.pytorch.packed import PackedEngine
+from lmmagic.models.pytorch.threads import on_free_cores
 from lmmagic.models.pytorch.tokenizer import prompt_encoder
-from lmmagic.models.pytorch.torch_model import TorchModel, on_network
+from lmmagic.models.pytorch.torch_model import TorchModel
 
 LOADING_ERRORS = (OSError, ValueError, pickle.UnpicklingError, SafetensorError)
-_DTYPES = ("float32", "bfloat16", "float16")
+_DTYPES = {name: getattr(torch, name) for name in ("float32", "bfloat16", "float16")}
+_DTYPES["int8"] = torch.float32  # of all but the matrix products
+_UNLIMITED_CONTEXT = 2**20  # recurrent and ALiBi models state no window
 
 
 def best_device() -> str:
@@ -33,14 +39,15 @@ def best_device() -> str:
     return "mps" if torch.backends.mps.is_available() else "cpu"
 
 
-def best_dtype(device: torch.device) -> torch.dtype:
+def best_dtype(device: torch.device) -> str:
     """bfloat16 halves the time of a pass where it is native, and is slow where it is not."""
     if device.type == "cuda":
         is_native = torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.bfloat16 if is_native else torch.float32
-    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
-        return torch.bfloat16
-    return torch.float32
+    elif device.type == "mps":
+        is_native = torch.backends.mps.is_macos_or_newer(14, 0)
+    else:
+        is_native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return "bfloat16" if is_native else "float32"
 
 
 def load(
@@ -51,13 +58,15 @@ def load(
     cache_mb: float | None,
     options: dict[str, Any],
 ) -> LocalModel:
-    place = _device(device or best_device())
-    precision = _dtype(dtype) if dtype else best_dtype(place)
+    precision = str(dtype or "").removeprefix("torch.")
+    place = _device(device or ("cpu" if precision == "int8" else best_device()))
+    precision = _checked_precision(precision or best_dtype(place), place)
     folder = hub.folder(name, tokenizer=tokenizer is None, **options)
     adapter = folder if os.path.isfile(os.path.join(folder, ADAPTER_CONFIG)) else None
     own = {key: options[key] for key in options.keys() - hub.OPTIONS}
     # None would make transformers ask at the terminal whether to run the model's own code.
     given = own | {"trust_remote_code": bool(own.get("trust_remote_code"))}
+    base = name
     try:
         if adapter:
             has_own = os.path.isfile(os.path.join(adapter, "tokenizer_config.json"))
@@ -66,56 +75,92 @@ def load(
             where = {k: v for k, v in options.items() if k not in ("revision", "subfolder")}
             folder = hub.folder(base, tokenizer=tokenizer is None, **where)
         config = transformers.AutoConfig.from_pretrained(folder, **given)
-        _require_decoder(name, config)
+        files = _Files(name, folder, config, adapter, given, is_fixed=not os.path.isdir(base))
+        with on_free_cores():
+            engine, remark, matrices = _engine(files, precision, place, cache_mb)
+        weights.prepack(matrices, precision == "int8")
         tokenizer = _tokenizer(tokenizer or folder, options | {"subfolder": ""})
-        may_fuse = place.type == "cpu" and not (own or adapter)
-        if may_fuse and (network := fused(config, folder, precision, not os.path.isdir(name))):
-            encoder = prompt_encoder(tokenizer, network.logits, _generation(folder, config))
-            return on_network(name, network, config, encoder, cache_mb)
-        model = _whole_model(folder, precision, given)
-        model = _adapted(model, adapter) if adapter else model
+        logits = config.get_text_config().vocab_size
+        encoder = prompt_encoder(tokenizer, logits, _generation(folder, config))
     except LOADING_ERRORS as error:
         raise ModelError(f"The model {name!r} cannot be loaded. {reason_for(error)}") from None
-    return _stock(name, model.to(place).eval(), tokenizer, cache_mb)
+    return TorchModel(name, f"{precision} on {place}{remark}", _window(config), encoder, engine)
+
+
+@dataclass
+class _Files:
+    name: str
+    folder: str
+    config: Any
+    adapter: str | None
+    options: dict[str, Any]  # for `from_pretrained`
+    is_fixed: bool
+
+
+def _engine(
+    files: _Files, precision: str, place: torch.device, cache_mb: float | None
+) -> tuple[Engine, str, list[weights.Weight]]:
+    """With a remark for the model's details, and the weights that may be prepacked."""
+    dtype, config, is_cpu = _DTYPES[precision], files.config, place.type == "cpu"
+    is_usual = len(files.options) == 1 and not hasattr(config, "quantization_config")
+    # A GPU that computes in 16 bits needs nothing of ours to hold the weights in them.
+    is_swapped = is_usual and (is_cpu or dtype == torch.float32)
+    checkpoint = Checkpoint(files.folder, files.is_fixed) if is_swapped else None
+    if (
+        checkpoint
+        and is_cpu
+        and not files.adapter
+        and (network := fused(config, checkpoint, dtype))
+    ):
+        return PackedEngine(network, cache_mb), "", network.weights
+
+    # These import much of transformers, which a fused model starts faster without.
+    from lmmagic.models.pytorch.engines import engine_for
+    from lmmagic.models.pytorch.stock import use_block_attention
+
+    require_decoder(files.name, config.to_dict())
+    if precision == "int8" and not is_swapped:
+        raise OptionError("int8 is for a model that is not quantized, with no loading options.")
+    model = whole_model(files.folder, config, checkpoint, dtype, files.options).to(place)
+    decoder, head = model.get_decoder(), model.get_output_embeddings()
+    if is_cpu:
+        use_block_attention(model)
+    model = (_adapted(model, files.adapter) if files.adapter else model).eval()
+    if is_swapped:
+        weights.swap_weights(model, dtype)
+    return *engine_for(model, cache_mb), weights.linear_weights(head, decoder)
 
 
 def borrow(model: Any, tokenizer: Any, cache_mb: float | None) -> LocalModel:
+    from lmmagic.models.pytorch.borrowed import BorrowedModel
+
     if not isinstance(model, torch.nn.Module) or not hasattr(model, "config"):
         raise ModelError(f"A model is a name, a folder or a transformers model, not {model!r:.80}.")
     config: Any = model.config
     name = config.name_or_path or type(model).__name__
-    _require_decoder(name, config)
-    if getattr(model, "get_output_embeddings", lambda: None)() is None:
+    require_decoder(name, config.to_dict())
+    if (head := getattr(model, "get_output_embeddings", lambda: None)()) is None:
         raise ModelError(f"{name} has no output head. Load it with AutoModelForCausalLM.")
     if tokenizer is None:
         raise ModelError(
             "Give a loaded model's tokenizer too: lmmagic.model(model, tokenizer=...)."
         )
-    return _stock(name, model, _tokenizer(tokenizer, {}), cache_mb)
+    generation = getattr(model, "generation_config", None)
+    encoder = prompt_encoder(_tokenizer(tokenizer, {}), head.weight.shape[0], generation)
+    return BorrowedModel(name, model, _window(config), encoder, cache_mb)
 
 
-def _whole_model(folder: str, dtype: torch.dtype, options: dict[str, Any]) -> Any:
-    """transformers would only log that it has made up the weights that are missing."""
-    options = options | {"output_loading_info": True, "ignore_mismatched_sizes": True}
-    with without_progress_bars():
-        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
-            folder, dtype=dtype, **options
-        )
-    model, report = loaded
-    if wrong := sorted([*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]):
-        raise ValueError(f"Its files lack {wrong[0]} in the shape that config.json asks for.")
-    return model
-
-
-def _stock(name: str, model: Any, tokenizer: Any, cache_mb: float | None) -> TorchModel:
-    logits = model.get_output_embeddings().weight.shape[0]
-    encoder = prompt_encoder(tokenizer, logits, getattr(model, "generation_config", None))
-    return TorchModel(name, model, encoder, cache_mb)
+def _window(config: Any) -> int:
+    return getattr(config.get_text_config(), "max_position_embeddings", None) or _UNLIMITED_CONTEXT
 
 
 def _generation(folder: str, config: Any) -> Any:
     has_own = os.path.isfile(os.path.join(folder, "generation_config.json"))
-    return transformers.GenerationConfig.from_pretrained(folder) if has_own else config
+    return (
+        transformers.GenerationConfig.from_pretrained(folder)
+        if has_own
+        else config.get_text_config()
+    )
 
 
 def _adapted(model: Any, adapter: str) -> Any:
@@ -143,13 +188,6 @@ def _tokenizer(tokenizer: Any, options: dict[str, Any]) -> Any:
     return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=is_trusted)
 
 
-def _require_decoder(name: str, config: Any) -> None:
-    if getattr(config, "is_encoder_decoder", False):
-        raise ModelError(f"{name} is an encoder-decoder model. Holes need a decoder-only one.")
-    if any(kind.endswith("ForMaskedLM") for kind in config.architectures or ()):
-        raise ModelError(f"{name} is an encoder. Holes need a decoder-only model.")
-
-
 def _device(device: Any) -> torch.device:
     try:
         return torch.empty(0, device=device).device
@@ -158,21 +196,10 @@ def _device(device: Any) -> torch.device:
         raise ModelError(f"The device {device!r} cannot be used: {reason}") from None
 
 
-def _dtype(dtype: Any) -> torch.dtype:
-    name = str(dtype).removeprefix("torch.")
-    if name not in _DTYPES:
-        raise OptionError(f"dtype is one of {', '.join(_DTYPES)}, not {dtype!r}.")
-    chosen: torch.dtype = getattr(torch, name)
-    return chosen
-
-
-@contextlib.contextmanager
-def without_progress_bars() -> Iterator[None]:
-    """In a notebook they are widgets, whose saved state makes GitHub refuse the file."""
-    were_shown = transformers_logging.is_progress_bar_enabled()
-    transformers_logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        if were_shown:
-            transformers_logging.enable_progress_bar()
+def _checked_precision(precision: str, place: torch.device) -> str:
+    if precision not in _DTYPES:
+        raise OptionError(f"dtype is one of {', '.join(_DTYPES)}, not {precision!r}.")
+    has_kernel = precision != "int8" or kernels.works(kernels.fbgemm_int8, torch.float32)
+    if not has_kernel or (precision == "int8" and place.type != "cpu"):
+        raise OptionError("int8 needs torch's fbgemm on an x86 CPU. Use a Q8_0 GGUF file instead.")
+    return precision

@@ -1,4 +1,4 @@
-"""The cache's bookkeeping: which token of which prompt lives in which slot."""
+"""The KV cache's bookkeeping, as a prefix tree: which token of which prompt lives in which slot."""
 
 from __future__ import annotations
 
@@ -33,6 +33,16 @@ class Pass:
     new: dict[tuple[Node, int], Node] = field(default_factory=dict)
     cached: set[Node] = field(default_factory=set)
     roots: dict[Node, list[Node]] = field(default_factory=dict)  # a new node's cached ancestors
+    ends: set[Node] = field(default_factory=set)  # of the requests, before their drafts
+    replayed: int = 0  # cached tokens that recurrent layers had to take again
+
+    @property
+    def tokens(self) -> list[int]:
+        return [node.token for node in self.new.values()]
+
+    @property
+    def positions(self) -> list[int]:
+        return [node.depth for node in self.new.values()]
 
     def add(self, path: list[Node], root: Node, tokens: Sequence[int], limit: int) -> list[Node]:
         """The nodes of `tokens` after the cached `path`, while the pass is within its limit."""

@@ -1,113 +1,17 @@
-"""A transformers model in this process."""
+"""A model that runs in torch."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Sequence
-from functools import cache
-from typing import Any
+import gc
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from lmmagic.models.local import Engine, LocalModel
-from lmmagic.models.prompting import PromptEncoder
-from lmmagic.models.protocol import Prediction, Request
-from lmmagic.models.pytorch.packed import Network, PackedEngine
-
-_UNLIMITED_CONTEXT = 2**20  # recurrent and ALiBi models state no window
-_ADAPTER_STATE = (
-    *("active_adapter", "_active_adapter", "_disable_adapters", "_adapters_disabled"),
-    *("merged_adapters", "scaling"),
-)
-
-
-def on_network(
-    name: str, network: Network, config: Any, encoder: PromptEncoder, cache_mb: float | None
-) -> LocalModel:
-    engine = PackedEngine(network, cache_mb)
-    return LocalModel(name, _details(network), _window(config), encoder, engine)
+from lmmagic.models.local import LocalModel
 
 
 class TorchModel(LocalModel):
-    """Runs the model's own modules. Their owner may train or change them between two runs."""
-
-    def __init__(
-        self, name: str, model: Any, encoder: PromptEncoder, cache_mb: float | None
-    ) -> None:
-        self._model, self._cache_mb = model, cache_mb
-        self._state = self._current_state()
-        super().__init__(name, _details(model), _window(model.config), encoder, self._new_engine())
-
-    def predict(self, requests: Sequence[Request]) -> list[Prediction]:
-        with self._lock, self._evaluating():
-            return super().predict(requests)
-
     def close(self) -> None:
-        with self._lock:
-            super().close()
-            self._model = torch.nn.Module()
+        super().close()
         if torch.cuda.is_initialized():
+            gc.collect()
             torch.cuda.empty_cache()
-
-    def _new_engine(self) -> Engine:
-        # Both import much of transformers, which a fused model starts faster without.
-        from lmmagic.models.pytorch.networks import StockNetwork, packable
-        from lmmagic.models.pytorch.plain import PlainEngine
-
-        if stock := packable(self._model):
-            return PackedEngine(StockNetwork(stock), self._cache_mb)
-        return PlainEngine(self._model)
-
-    def _current_engine(self) -> Engine:
-        if self._engine and (state := self._current_state()) != self._state:
-            self._use(self._new_engine())
-            self._state, self.details = state, _details(self._model)
-        return super()._current_engine()
-
-    def _current_state(self) -> list[object]:
-        """Changes when the model is trained, moved or hooked, or its adapters are switched."""
-        state: list[object] = [_optimizer_steps()[0]]
-        for module in self._model.modules():
-            state += (*module._forward_hooks, *module._forward_pre_hooks)
-            state += (
-                (weight.data_ptr(), weight.is_inference() or weight._version)
-                for weight in module._parameters.values()
-                if weight is not None
-            )
-            own = vars(module)
-            if "_active_adapter" in own or "active_adapter" in own:
-                state.append(repr([own.get(key) for key in _ADAPTER_STATE]))
-        return state
-
-    @contextlib.contextmanager
-    def _evaluating(self) -> Iterator[None]:
-        """Dropout is off for our passes, and the user's model is left as it was."""
-        training = [module for module in self._model.modules() if module.training]
-        try:
-            for module in training:
-                module.training = False
-            yield
-        finally:
-            for module in training:
-                module.training = True
-
-
-@cache
-def _optimizer_steps() -> list[int]:
-    """Counted, because a fused optimizer changes weights without changing their versions."""
-    steps = [0]
-
-    def count(*_: object) -> None:
-        steps[0] += 1
-
-    register_optimizer_step_post_hook(count)
-    return steps
-
-
-def _details(model: Any) -> str:
-    return f"{str(model.dtype).removeprefix('torch.')} on {model.device}"
-
-
-def _window(config: Any) -> int:
-    return getattr(config.get_text_config(), "max_position_embeddings", None) or _UNLIMITED_CONTEXT
