@@ -162,7 +162,7 @@ def test_no_network_and_no_room_are_explained(server, tmp_path):
 
 
 def test_fetch_shows_the_sizes_first_and_then_needs_no_network(server, capsys):
-    assert main(["fetch", "--dry-run"]) == 0 and server.downloads == []
+    assert main(["fetch", "--dry-run"]) == 0 and server.downloads == ["config.json"]
     listed = capsys.readouterr().out
     assert f"kB  {registry.DEFAULT_MODEL}" in listed and f"kB  {DEFAULT_EMBEDDER}" in listed
     assert main(["fetch"]) == 0 and main(["fetch", "toy/gguf/q8.gguf"]) == 0
