@@ -20,7 +20,7 @@ from lmmagic.errors import (
 )
 from lmmagic.frameworks import LOADERS, Framework
 from lmmagic.interrupts import whole_imports
-from lmmagic.trace import Result, load
+from lmmagic.trace import Result
 
 if TYPE_CHECKING:
     from lmmagic.api.compiling import bootstrap
@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from lmmagic.language.parser import parse
     from lmmagic.language.program import Program
     from lmmagic.models.registry import model
+    from lmmagic.tables.comparisons import compare
+    from lmmagic.tables.loading import load
 
 __all__ = [
     "Assert",
@@ -50,6 +52,7 @@ __all__ = [
     "SuggestionWarning",
     "UnknownNameError",
     "bootstrap",
+    "compare",
     "evaluate",
     "explore",
     "handlers",
@@ -71,6 +74,8 @@ _HOMES = {
     "language.parser": ("parse",),
     "language.program": ("Program",),
     "models.registry": ("model",),
+    "tables.comparisons": ("compare",),
+    "tables.loading": ("load",),
 }
 _MODULES = {
     "dspy": "dspy",

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import difflib
+import os
+import traceback
 import unicodedata
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -92,6 +95,14 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     by_lowercase = {other.lower(): other for other in known if other != name}
     close = difflib.get_close_matches(name.lower(), by_lowercase, n=1, cutoff=0.65)
     return f" Did you mean {by_lowercase[close[0]]}?" if close else ""
+
+
+def warn_user(message: str) -> None:
+    """A RuntimeWarning that points at the user's line, however deep in lmmagic it arises."""
+    package = os.path.dirname(__file__) + os.sep
+    files = [frame.filename for frame in reversed(traceback.extract_stack())]
+    depth = next((i for i, file in enumerate(files) if not file.startswith(package)), 1)
+    warnings.warn(message, RuntimeWarning, stacklevel=depth + 1)
 
 
 def summary(error: BaseException) -> str:

@@ -283,15 +283,6 @@ class Result:
         write_whole(path, to_json(document, fallback=json_form))
 
 
-@dataclass
-class Row:
-    """One row of a batch. It has neither results nor an error until it has run."""
-
-    inputs: dict[str, Any]
-    results: list[Result] = field(default_factory=list)
-    error: str | None = None
-
-
 @dataclass(frozen=True, eq=False)
 class Variant:
     """One of the runs of an exploration."""

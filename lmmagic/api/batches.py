@@ -2,133 +2,223 @@
 
 from __future__ import annotations
 
-import importlib
-import math
-import warnings
-from collections.abc import Callable, Mapping
-from typing import Any
+import contextlib
+import contextvars
+import os
+import traceback
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
+from lmmagic.api.checkpoints import Checkpoint
+from lmmagic.api.examples import Example, Mappable, examples_for, frame_of, start
 from lmmagic.api.execution import Execution
-from lmmagic.arguments import as_rows
 from lmmagic.decoding.scheduler import Task, drive, together
-from lmmagic.errors import LMMagicError, ModelError, OptionError, UnknownNameError, summary
+from lmmagic.errors import (
+    AssertionFailed,
+    ConstraintError,
+    ModelError,
+    OptionError,
+    QuerySyntaxError,
+    UnknownNameError,
+    summary,
+    warn_user,
+)
+from lmmagic.interrupts import uninterrupted
 from lmmagic.runtime.decoders import WIDTH
-from lmmagic.trace import Result, Row
+from lmmagic.tables import empty_cells
+from lmmagic.tables.codec import Unrestorable
+from lmmagic.tables.progress import Progress, Viewer
+from lmmagic.tables.rows import Row
+from lmmagic.tables.table import Batch, Heading, Table
+from lmmagic.trace import Result
+
+T = TypeVar("T")
 
 
-class Interrupted(LMMagicError):
-    """Stands in the place of a row that an interrupt kept from finishing."""
+@dataclass
+class Outcome:
+    """How one row's run ended."""
+
+    value: Any
+    results: list[Result]
+    error: Exception | None = None
+    execution: Any = None  # from which a demonstration can be made
+    reused: bool = False
 
 
-class Batch(list[Any]):
-    """For each row, in order: what the query gave for it, or the exception that it raised."""
-
-    def __init__(self, inputs: list[Mapping[str, Any]]) -> None:
-        super().__init__(Interrupted("The batch was interrupted before this row.") for _ in inputs)
-        self.rows = [Row(dict(row)) for row in inputs]
-        self.variables: dict[str, Any] = {}  # the program's own, from the first row that passed
-        self.was_interrupted = False
-
-    @property
-    def errors(self) -> dict[int, Exception]:
-        return {i: self[i] for i, row in enumerate(self.rows) if row.error or not row.results}
-
-    def _repr_html_(self) -> str:
-        # Looked up by name, so that this module stays below the views.
-        return str(importlib.import_module("lmmagic.views.reports").render_rows(self.rows))
-
-    def to_pandas(self) -> Any:
-        """One row of inputs, holes and `error` for each row."""
-        import pandas
-
-        errors = self.errors
-        records = []
-        for index, (row, value) in enumerate(zip(self.rows, self, strict=True)):
-            first = value[0] if isinstance(value, list) and row.results[:1] == value[:1] else value
-            outputs = first.variables if isinstance(first, Result) else {"value": value}
-            records.append({**row.inputs, **({} if index in errors else outputs)})
-        frame = pandas.DataFrame(records, index=range(len(records)))
-        column = "run error" if "error" in frame else "error"
-        frame[column] = [str(errors[i]) if i in errors else None for i in range(len(frame))]
-        return frame
+Finished = Callable[[int, Outcome], None]
 
 
-class _Empty(float):
-    """What pandas makes of an empty cell. A model would answer the text "nan" without a word."""
-
-    column = ""
-
-    def __str__(self) -> str:
-        raise LMMagicError(f"{self.column} is empty in this row. Fill it, or test for it.")
-
-
-def marked(column: str, value: Any) -> Any:
-    if not (isinstance(value, float) and math.isnan(value)):
-        return value
-    empty = _Empty(value)
-    empty.column = column
-    return empty
-
-
-def run_rows(
+def map_rows(
+    query: Mappable,
     rows: Any,
-    start: Callable[[Mapping[str, Any]], Execution],
-    progress: bool,
-    on_row: Callable[[Batch], None] | None = None,
+    keywords: Mapping[str, Any],
+    viewer: Viewer,
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> Batch:
-    from tqdm import tqdm  # its text form: a widget bar would be saved with the notebook
-
-    batch = Batch(as_rows(rows))
-    _require_inputs(batch, start)
+    examples = examples_for(query, rows, keywords)
+    heading = Heading(query.__name__, list(query.program.holes), columns_read(examples))
+    batch = Batch([Row(example.record) for example in examples], frame_of(rows), heading)
     first_passed = len(batch)
 
-    def one(index: int, row: Row) -> Task[None]:
+    def keep(position: int, outcome: Outcome) -> None:
         nonlocal first_passed
-        execution = None
-        try:
-            execution = start(row.inputs)
-            batch[index] = yield from execution.task()
-        except Exception as error:
-            if _concerns_every_row(error, execution):
-                raise
-            trace = execution and execution.trace_so_far(error)
-            batch[index], row.results = error, [trace] if trace else []
-            row.error = summary(error)
-        else:
-            row.results = execution.results
-            if index < first_passed:
-                first_passed, batch.variables = index, execution.variables
-        bar.update()
-        if on_row:
-            on_row(batch)
+        batch[position] = outcome.error or outcome.value
+        if not outcome.error and position < first_passed:
+            first_passed = position
+            batch.variables = dict((outcome.execution or outcome.results[0]).variables)
 
-    with tqdm(total=len(batch), unit="row", disable=not progress, delay=0.5, leave=False) as bar:
-        try:
-            drive(together((one(index, row) for index, row in enumerate(batch.rows)), WIDTH))
-        except KeyboardInterrupt:
-            batch.was_interrupted = True
-    if errors := batch.errors:
-        index, error = next(iter(errors.items()))
-        message = f"{len(errors)} of {len(batch)} rows have no result. Row {index}: {error}"
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
+    def run(finished: Finished, opened: Checkpoint | None) -> None:
+        run_examples(query, examples, keywords, finished, opened)
+
+    fill(batch, run, keep, viewer, checkpoint)
     return batch
 
 
+def columns_read(examples: Sequence[Example]) -> list[Any]:
+    return list(examples[0].columns.values()) if examples else []
+
+
+def fill(
+    table: Table,
+    run: Callable[[Finished, Checkpoint | None], None],
+    judge: Finished,
+    viewer: Viewer,
+    path: str | os.PathLike[str] | None,
+) -> None:
+    """Whatever stops the run, the table keeps the rows that have finished."""
+    progress, checkpoint = Progress(table), None if path is None else Checkpoint(path)
+
+    def record(position: int, outcome: Outcome) -> None:
+        row, error = table.rows[position], outcome.error
+        row.finish(outcome.value, outcome.results, summary(error) if error else None)
+        row.reused = outcome.reused
+        try:
+            judge(position, outcome)
+        except KeyboardInterrupt:  # half judged, it would pass for a row that has no gold
+            table.rows[position] = Row(row.inputs)
+            raise
+
+    def finished(position: int, outcome: Outcome) -> None:
+        record(position, outcome)
+        progress.count(position)
+        watch()
+
+    with viewer(progress) as watch:
+        try:
+            run(finished, checkpoint)
+        except KeyboardInterrupt:
+            table.heading.was_interrupted = True
+        except Exception as error:  # such as a MemoryError in a pass that many rows shared
+            if all(row.error or not row.samples for row in table.rows):
+                raise
+            for position in [p for p, row in enumerate(table.rows) if not row.is_finished]:
+                record(position, Outcome(None, [], error))
+    table.heading.seconds = progress.seconds
+    table.heading.notes += checkpoint.notes if checkpoint else []
+
+
+def warn_of_errors(table: Table, errors: Mapping[int, object]) -> None:
+    if errors:
+        position, error = min(errors.items(), key=lambda item: item[0])
+        count = f"{len(errors):,} of {len(table.rows):,} rows have no result."
+        warn_user(f"{count} Row {table.labels[position]}: {error}")
+
+
+def run_examples(
+    query: Mappable,
+    examples: Sequence[Example],
+    keywords: Mapping[str, Any],
+    finished: Finished,
+    checkpoint: Checkpoint | None = None,
+) -> None:
+    """Calls `finished` for each row as it ends. A mistake that concerns every row is raised."""
+    has_passed = False
+
+    def outcome_of(position: int) -> Task[Outcome]:
+        execution = None
+        try:
+            execution = start(query, keywords, examples[position])
+            cells = empty_cells.Cells(examples[position].inputs, query.program.source.text)
+            value = yield from _in_own_context(execution.task(), cells)
+        except Exception as error:
+            if not has_passed and _concerns_every_row(error, execution):
+                raise
+            trace = execution and execution.trace_so_far(error)
+            if isinstance(
+                error, AssertionFailed | ConstraintError
+            ):  # or it keeps its decoder alive
+                traceback.clear_frames(error.__traceback__)
+            return Outcome(None, [trace] if trace else [], error, execution)
+        return Outcome(value, execution.results, None, execution)
+
+    def one(position: int) -> Task[None]:
+        nonlocal has_passed
+        outcome = yield from outcome_of(position)
+        has_passed |= not outcome.error
+        if checkpoint and not outcome.error:
+            with uninterrupted():
+                checkpoint.keep(position, outcome.value, outcome.results)
+        finished(position, outcome)
+
+    with checkpoint.opened(query, keywords, examples) if checkpoint else contextlib.nullcontext():
+        left: Iterable[int] = range(len(examples))
+        if checkpoint:
+            left = _not_restored(checkpoint, left, lambda p: drive(outcome_of(p)), finished)
+        drive(together(map(one, left), WIDTH))
+
+
+def _not_restored(
+    checkpoint: Checkpoint,
+    positions: Iterable[int],
+    run: Callable[[int], Outcome],
+    finished: Finished,
+) -> list[int]:
+    """A class that the program itself defines exists only once a row has run, so one is run."""
+    left, unknown = [], set()
+    for position in positions:
+        row = None
+        for _ in range(2):
+            try:
+                row = checkpoint.restored(position)
+                break
+            except Unrestorable as error:
+                if str(error) not in unknown:
+                    unknown.add(str(error))
+                    outcome = run(position)
+                    checkpoint.encoded(outcome.value, outcome.results)
+        if row:
+            finished(position, Outcome(row.value, row.results, reused=True))
+        else:
+            left.append(position)
+    return left
+
+
+def _in_own_context(task: Task[T], cells: empty_cells.Cells) -> Task[T]:
+    """Rows take turns in one thread, and must not see each other's context variables."""
+    context = contextvars.copy_context()
+    context.run(empty_cells.running.set, cells)
+    try:
+        needs = context.run(next, task)
+        while True:
+            try:
+                answers = yield needs
+            except BaseException as error:
+                needs = context.run(task.throw, error)
+            else:
+                needs = context.run(task.send, answers)
+    except StopIteration as ended:
+        value: T = ended.value
+        return value
+
+
 def _concerns_every_row(error: Exception, execution: Execution | None) -> bool:
-    """A model or an option at fault, unless the program may have taken it from the row."""
+    """The program's text at fault; or a model or an option, unless the row may have given it."""
+    if isinstance(error, QuerySyntaxError) and not isinstance(error, UnknownNameError):
+        return True
     if execution is None or execution.has_model:
         return execution is None and isinstance(error, OptionError)
     program = execution.scope.program
     written = [program.model, *program.decoder_arguments.values()]
     return isinstance(error, ModelError | OptionError) and not any(e and e.names for e in written)
-
-
-def _require_inputs(batch: Batch, start: Callable[[Mapping[str, Any]], Execution]) -> None:
-    """A name that no row has is the caller's mistake, not a row's."""
-    every_column = {name: value for row in batch.rows for name, value in row.inputs.items()}
-    if batch.rows:
-        try:
-            start(every_column).scope.require_inputs()
-        except UnknownNameError as error:
-            error.message += f" The rows have: {', '.join(map(str, every_column))}."
-            raise

@@ -12,8 +12,9 @@ from functools import lru_cache, partial
 from typing import Any, Self
 
 from lmmagic.api import saving
-from lmmagic.api.batches import Batch, marked, run_rows
+from lmmagic.api.batches import map_rows, warn_of_errors
 from lmmagic.api.docstrings import enclosing_names, program_of
+from lmmagic.api.examples import is_code
 from lmmagic.api.execution import OPTIONS, Execution
 from lmmagic.assertions import retrier
 from lmmagic.assertions.calls import CallResult
@@ -23,6 +24,8 @@ from lmmagic.language.parser import parse
 from lmmagic.language.program import Program
 from lmmagic.reports import Compilation
 from lmmagic.runtime.scope import Scope
+from lmmagic.tables.progress import unseen, viewers
+from lmmagic.tables.table import Batch
 
 _parse = lru_cache(64)(parse)
 
@@ -110,9 +113,29 @@ class Query:
         self.demos = saving.load_demos(path, self.program)
         return self
 
-    def map(self, rows: Any, /, *, progress: bool = True, **keywords: Any) -> Batch:
-        """Run once for each dict or DataFrame row. A row that fails gives its exception."""
-        return run_rows(rows, partial(self.start_row, keywords), progress)
+    def using(self, **options: Any) -> Self:
+        """A copy with other options, such as `model` or `temperature`."""
+        variant = copy.copy(self)
+        variant.options = Query(self.program, None, self.options | options).options
+        return variant
+
+    def map(
+        self,
+        rows: Any,
+        /,
+        *,
+        progress: bool = True,
+        checkpoint: str | os.PathLike[str] | None = None,
+        **keywords: Any,
+    ) -> Batch:
+        """Run once for each row of a DataFrame, a Series or a list of dicts.
+
+        A row that fails gives its exception. Finished rows go to the file `checkpoint`, and a later
+        call computes only the rest.
+        """
+        batch = map_rows(self, rows, keywords, viewers[-1] if progress else unseen, checkpoint)
+        warn_of_errors(batch, batch.errors)
+        return batch
 
     def start(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Execution:
         scope, options = self._bind(arguments, keywords)
@@ -122,7 +145,7 @@ class Query:
 
     def start_row(self, keywords: Mapping[str, Any], row: Mapping[str, Any]) -> Execution:
         """A row's columns are inputs and never options. Those that go unread are left out."""
-        inputs = {name: marked(name, value) for name, value in row.items() if self._is_input(name)}
+        inputs = {name: value for name, value in row.items() if self._is_input(name)}
         return self.start((), {**keywords, **inputs})
 
     def nest(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Scope:
@@ -166,12 +189,8 @@ class Query:
 
     def _by_position(self, names: list[str], count: int) -> list[str]:
         """A notebook's functions and modules are names of the cell too, but hardly inputs."""
-        data = [n for n in names if not _is_code(self.names.get(n))]
+        data = [n for n in names if not is_code(self.names.get(n))]
         return data if count <= len(data) else names
-
-
-def _is_code(value: Any) -> bool:
-    return callable(value) or inspect.ismodule(value)
 
 
 def query(source: str | Program | Callable[..., Any] | None = None, /, **options: Any) -> Any:

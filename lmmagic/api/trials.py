@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
 from typing import Any, Protocol
 
 from lmmagic import frameworks
-from lmmagic.api.batches import run_rows
-from lmmagic.api.execution import Execution
+from lmmagic.api.batches import Finished, Outcome, run_examples
+from lmmagic.api.checkpoints import Checkpoint, model_of
+from lmmagic.api.examples import Example, examples_for
 from lmmagic.api.queries import Query
-from lmmagic.arguments import as_rows
+from lmmagic.assertions import retrier
 from lmmagic.assertions.handlers import DEFAULT_RETRIES
 from lmmagic.assertions.transcripts import transcript
-from lmmagic.errors import AssertionFailed, ConstraintError, OptionError, SuggestionWarning
-from lmmagic.trace import Result
+from lmmagic.errors import AssertionFailed, ConstraintError, OptionError
+from lmmagic.tables.empty_cells import EmptyCell
+from lmmagic.tables.rows import Row
+from lmmagic.trace import Attempt, Result
 
-# What counts against an example. Any other exception is a bug or an outage, and is raised.
 FAILURES = (AssertionFailed, ConstraintError)
 Demos = Mapping[str, Any]  # what one example teaches, by predictor
 Metric = Callable[[Any, Any], Any]
@@ -28,7 +30,7 @@ Metric = Callable[[Any, Any], Any]
 
 @dataclass
 class Trial:
-    example: Any
+    example: Example
     inputs: dict[str, Any]
     value: Any  # what the program gave
     outputs: dict[str, Any]
@@ -37,20 +39,41 @@ class Trial:
     demos: Callable[[bool], Demos]  # with counterexamples, or without
 
     def score(self, metric: Metric) -> float:
-        if self.error:
-            return 0.0
-        given = metric(self.example, self.value)
-        if not isinstance(given, Real) and not hasattr(given, "__float__"):
-            raise OptionError(f"A metric returns a number or a bool, not {given!r:.80}.")
-        return float(given)
+        return 0.0 if self.error else score_of(metric, self.example.original, self.value)
+
+
+def score_of(metric: Metric, example: Any, value: Any) -> float:
+    given = metric(example, value)
+    if not isinstance(given, Real) and not hasattr(given, "__float__"):
+        raise OptionError(f"A metric returns a number or a bool, not {given!r:.80}.")
+    return float(given)
 
 
 class Runnable(Protocol):
-    def examples(self, rows: Any) -> list[Any]: ...
+    # The errors that count against the model. Any other is a bug, an outage or a faulty row.
+    failures: tuple[type[Exception], ...]
+    outputs: Sequence[str] | None  # None if they are known only once it has run
 
-    def inputs(self, example: Any) -> dict[str, Any]: ...
+    def examples(
+        self, rows: Any, hidden: Collection[Any] = (), options: Mapping[str, Any] | None = None
+    ) -> list[Example]:
+        """`hidden` columns hold gold, and `options` are those that the runs will get."""
 
-    def run(self, examples: Sequence[Any], options: Mapping[str, Any]) -> list[Trial]: ...
+    def inputs(self, example: Example) -> dict[str, Any]: ...
+
+    def load(self, options: Mapping[str, Any]) -> None:
+        """Load its model."""
+
+    def run(
+        self,
+        examples: Sequence[Example],
+        options: Mapping[str, Any],
+        finished: Finished,
+        checkpoint: Checkpoint | None = None,
+    ) -> None:
+        """Call `finished` for each example as it ends, in this thread."""
+
+    def demos(self, outcome: Outcome, counterexamples: bool) -> Demos: ...
 
     def taught(self, demos: Sequence[Demos]) -> Any:
         """A copy of the program that has these demonstrations."""
@@ -66,46 +89,68 @@ def runnable(program: Any) -> Runnable:
     return module
 
 
-def run_quietly(program: Runnable, examples: Sequence[Any], **options: Any) -> list[Trial]:
-    """Failures are in the trials, and so are no warnings."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SuggestionWarning)
-        warnings.filterwarnings("ignore", r"\d+ of \d+ rows", RuntimeWarning)
-        return program.run(examples, {k: v for k, v in options.items() if v is not None})
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """An unmet suggestion is in the report, and so is no warning."""
+    outer = retrier.is_quiet.set(True)
+    try:
+        yield
+    finally:
+        retrier.is_quiet.reset(outer)
+
+
+def run_quietly(program: Runnable, examples: Sequence[Example], **options: Any) -> list[Trial]:
+    """Failures and empty cells are in the trials. Any other error is raised."""
+    trials: dict[int, Trial] = {}
+
+    def finished(position: int, outcome: Outcome) -> None:
+        example, error = examples[position], outcome.error
+        if error and not isinstance(error, (*program.failures, EmptyCell)):
+            raise error
+        row, results = Row({}), outcome.results or [Result("", {}, [Attempt((), {})])]
+        row.finish(outcome.value, results, repr(error) if error else None)
+        demos = partial(program.demos, outcome)
+        trials[position] = Trial(
+            example, example.inputs, outcome.value, row.outputs, results[0], error, demos
+        )
+
+    with quietly():
+        program.run(examples, {k: v for k, v in options.items() if v is not None}, finished)
+    return [trials[position] for position in range(len(examples))]
 
 
 class _QueryProgram:
+    failures: tuple[type[Exception], ...] = FAILURES
+
     def __init__(self, query: Query) -> None:
         self._query = query
+        self.outputs: Sequence[str] | None = None if query.program.returns else query.program.holes
 
-    def examples(self, rows: Any) -> list[Any]:
-        is_dspy = isinstance(rows, list) and all(hasattr(row, "toDict") for row in rows)
-        return list(rows if is_dspy else as_rows(rows))
+    def examples(
+        self, rows: Any, hidden: Collection[Any] = (), options: Mapping[str, Any] | None = None
+    ) -> list[Example]:
+        return examples_for(self._query, rows, options or {}, hidden)
 
-    def inputs(self, example: Any) -> dict[str, Any]:
-        return dict(example)
+    def inputs(self, example: Example) -> dict[str, Any]:
+        return example.inputs
 
-    def run(self, examples: Sequence[Any], options: Mapping[str, Any]) -> list[Trial]:
-        query, executions = self._query, dict[int, Execution]()
+    def load(self, options: Mapping[str, Any]) -> None:
+        model_of(self._query, options)
+
+    def run(
+        self,
+        examples: Sequence[Example],
+        options: Mapping[str, Any],
+        finished: Finished,
+        checkpoint: Checkpoint | None = None,
+    ) -> None:
+        query = self._query
         if "retries" not in {*query.options, *query.program.decoder_arguments}:
             options = {"retries": DEFAULT_RETRIES, **options}
+        run_examples(query, examples, options, finished, checkpoint)
 
-        def start(row: Mapping[str, Any]) -> Execution:
-            executions[id(row)] = query.start_row(options, row)
-            return executions[id(row)]
-
-        batch = run_rows(list(map(self.inputs, examples)), start, False)
-        if batch.was_interrupted:
-            raise KeyboardInterrupt
-        trials, errors = [], batch.errors
-        for index, (example, row) in enumerate(zip(examples, batch.rows, strict=True)):
-            error = errors.get(index)
-            if error and not isinstance(error, FAILURES):
-                raise error
-            result, demos = row.results[0], partial(_demos, executions[id(row.inputs)])
-            value = None if error else batch[index]
-            trials.append(Trial(example, row.inputs, value, result.variables, result, error, demos))
-        return trials
+    def demos(self, outcome: Outcome, counterexamples: bool) -> Demos:
+        return {"query": transcript(outcome.execution.branches[0], counterexamples)}
 
     def taught(self, demos: Sequence[Demos]) -> Query:
         if not self._query.program.holes:
@@ -113,7 +158,3 @@ class _QueryProgram:
         student = copy.copy(self._query)
         student.demos = [example["query"] for example in demos]
         return student
-
-
-def _demos(execution: Execution, counterexamples: bool) -> Demos:
-    return {"query": transcript(execution.branches[0], counterexamples)}

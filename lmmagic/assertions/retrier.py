@@ -43,6 +43,8 @@ T = TypeVar("T")
 Role = Literal["main", "judge", "screen"]
 # A context variable, since it is the user's code that calls `Assert` and the predictors.
 active: ContextVar[Retrier | None] = ContextVar("lmmagic_retrier", default=None)
+# Set where a report shows what stayed unmet. Warning filters would be shared by all threads.
+is_quiet: ContextVar[bool] = ContextVar("lmmagic_is_quiet", default=False)
 
 
 @dataclass
@@ -309,6 +311,8 @@ def with_calls(attempt: Attempt, calls: Sequence[RecordedCall]) -> Attempt:
 
 
 def warn(unmet: Sequence[Judgement]) -> None:
+    if is_quiet.get():
+        return
     places = {(f.filename, f.verdict.line, f.verdict.message or f.verdict.condition) for f in unmet}
     for filename, line, text in sorted(places):
         warnings.warn_explicit(f"Unmet: {text}", SuggestionWarning, filename, line)

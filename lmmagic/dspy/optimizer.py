@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextvars import copy_context
 from functools import partial
 from typing import Any
@@ -12,9 +12,11 @@ from typing import Any
 import dspy
 from dspy.adapters.utils import serialize_for_json
 
+from lmmagic.api.batches import Finished, Outcome
+from lmmagic.api.checkpoints import Checkpoint
 from lmmagic.api.compiling import bootstrap
-from lmmagic.api.trials import FAILURES, Demos, Trial
-from lmmagic.arguments import as_rows
+from lmmagic.api.examples import Example, as_name, originals_of
+from lmmagic.api.trials import FAILURES, Demos
 from lmmagic.assertions.calls import RecordedCall
 from lmmagic.assertions.retrier import Retrier
 from lmmagic.assertions.transcripts import transcript_data
@@ -22,7 +24,9 @@ from lmmagic.awaiting import ending_workers
 from lmmagic.dspy.lm import LM
 from lmmagic.dspy.modules import Asserted, Module, with_settings
 from lmmagic.dspy.template import REJECTED
-from lmmagic.errors import OptionError
+from lmmagic.errors import OptionError, warn_user
+from lmmagic.tables.empty_cells import EmptyCell
+from lmmagic.tables.values import is_missing
 
 
 class BootstrapWithAssertions(dspy.teleprompt.Teleprompter):
@@ -37,48 +41,87 @@ class BootstrapWithAssertions(dspy.teleprompt.Teleprompter):
 
 
 class ModuleProgram:
+    failures: tuple[type[Exception], ...] = (
+        *FAILURES,
+        dspy.AdapterParseError,
+        dspy.ContextWindowExceededError,
+    )
+    outputs: Sequence[str] | None = None
+
     def __init__(self, module: Any) -> None:
-        self._module = module
+        self._module = inner = module
+        while isinstance(inner, Asserted):
+            inner = inner.module
+        self._parameters = inspect.signature(type(inner).forward).parameters
 
-    def examples(self, rows: Any) -> list[Any]:
+    def examples(
+        self, rows: Any, hidden: Collection[Any] = (), options: Mapping[str, Any] | None = None
+    ) -> list[Example]:
         """The inputs of a dict are those of its keys that `forward` takes."""
-        if isinstance(rows, list | tuple) and all(isinstance(r, dspy.Example) for r in rows):
-            return list(rows)
-        module = self._module
-        while isinstance(module, Asserted):
-            module = module.module
-        parameters = inspect.signature(type(module).forward).parameters
-        names = set(parameters)
-        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-            names |= {name for p in module.predictors() for name in p.signature.input_fields}
-        return [dspy.Example(**row).with_inputs(*names & set(row)) for row in as_rows(rows)]
+        names = set(self._parameters)
+        if any(one.kind is one.VAR_KEYWORD for one in self._parameters.values()):
+            predictors = self._module.predictors()
+            names |= {name for p in predictors for name in p.signature.input_fields} - set(hidden)
+        examples = []
+        for row in originals_of(rows):
+            if not isinstance(row, dspy.Example):
+                columns = {as_name(column): column for column in row if as_name(column) in names}
+                inputs = {name: row[column] for name, column in columns.items()}
+                original = dspy.Example({**row, **inputs}).with_inputs(*inputs)
+            else:
+                try:
+                    original, given = row, dict(row.inputs())
+                except ValueError as error:
+                    raise OptionError(str(error)) from None
+                inputs = {k: v for k, v in given.items() if k not in hidden or k in names}
+                columns = {name: name for name in inputs}
+            examples.append(Example(original, dict(row), inputs, columns))
+        if any(e.record for e in examples) and not any(e.inputs for e in examples):
+            have = ", ".join(map(as_name, examples[0].record))
+            raise OptionError(f"The module takes no column of the rows. The rows have: {have}.")
+        for column in (c for e in examples[:1] for c in e.columns.values() if c in hidden):
+            warn_user(f"The module takes the gold column {column!r}, so it can see the answer.")
+        return examples
 
-    def inputs(self, example: Any) -> dict[str, Any]:
-        try:
-            return dict(example.inputs())
-        except ValueError as error:
-            raise OptionError(str(error)) from None
+    def inputs(self, example: Example) -> dict[str, Any]:
+        return example.inputs
 
-    def run(self, examples: Sequence[Any], options: Mapping[str, Any]) -> list[Trial]:
+    def load(self, options: Mapping[str, Any]) -> None:
+        """A DSPy LM loads its model by itself."""
+
+    def run(
+        self,
+        examples: Sequence[Example],
+        options: Mapping[str, Any],
+        finished: Finished,
+        checkpoint: Checkpoint | None = None,
+    ) -> None:
+        if checkpoint:
+            raise OptionError("checkpoint is for queries, and this is a DSPy module.")
         settings = dict(options)
         model = settings.pop("model", None)
         lm = model if isinstance(model, dspy.BaseLM) else model and LM(model)
-        one = partial(self._trial, with_settings(self._module, **settings))
+        one = partial(self._outcome, with_settings(self._module, **settings))
         pool = ThreadPoolExecutor(dspy.settings.num_threads)
         try:
             with dspy.context(lm=lm or dspy.settings.lm, trace=[]), ending_workers():
-                futures = [pool.submit(copy_context().run, one, example) for example in examples]
-                return [future.result() for future in futures]
+                positions = {
+                    pool.submit(copy_context().run, one, example.inputs): position
+                    for position, example in enumerate(examples)
+                }
+                for future in as_completed(positions):
+                    finished(positions.pop(future), future.result())
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _trial(self, module: Module, example: Any) -> Trial:
-        inputs, retrier = self.inputs(example), Retrier(module.policy())
+    def _outcome(self, module: Module, inputs: Mapping[str, Any]) -> Outcome:
+        retrier = Retrier(module.policy())
         value = error = None
         with dspy.track_usage() as tracker:
             try:
-                value = retrier.run(lambda: module(**inputs))
-            except (*FAILURES, dspy.AdapterParseError, dspy.ContextWindowExceededError) as caught:
+                given = self._filled(inputs)
+                value = retrier.run(lambda: module(**given))
+            except Exception as caught:
                 error = caught
         by_lm = tracker.get_total_tokens().items()
         # The retrier has counted the in-kernel model's tokens, a named query's among them.
@@ -87,9 +130,19 @@ class ModuleProgram:
         )
         result = retrier.result()
         result.usage.generated_tokens += sum(foreign)
-        outputs = dict(value) if isinstance(value, dspy.Example) else result.variables
-        demos = partial(_demos, module, retrier.calls)
-        return Trial(example, inputs, value, outputs, result, error, demos)
+        return Outcome(value, [result], error, (module, retrier.calls))
+
+    def _filled(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """An empty cell leaves its parameter to its default. Without one, the row fails."""
+        for name in (name for name, cell in inputs.items() if is_missing(cell)):
+            parameter = self._parameters.get(name)
+            if parameter is None or parameter.default is parameter.empty:
+                raise EmptyCell(f"{name} is empty in this row. Fill it, or give it a default.")
+        return {name: cell for name, cell in inputs.items() if not is_missing(cell)}
+
+    def demos(self, outcome: Outcome, counterexamples: bool) -> Demos:
+        module, calls = outcome.execution
+        return _demos(module, calls, counterexamples)
 
     def taught(self, demos: Sequence[Demos]) -> Module:
         student = with_settings(self._module.deepcopy())

@@ -139,6 +139,21 @@ def set_default_model(model: Any) -> None:
     _default = model
 
 
+def identity(model: Any) -> list[Any]:
+    """What tells a loaded model from any other, in another process too."""
+    base = getattr(model, "base", model)
+    loads = [(key, _saved.get(key)) for key, loaded in _loaded.items() if loaded is base]
+    is_server = hasattr(model, "_extra_body")
+    network = None if loads else getattr(base, "_model", None)  # the user's, who may train it
+    return [
+        model.name,
+        model.details,
+        getattr(getattr(model.encoder, "_template", None), "_arguments", None),
+        model._extra_body if is_server else loads,
+        network.state_dict() if hasattr(network, "state_dict") else None,
+    ]
+
+
 def loaded_models() -> list[Model]:
     return list(_loaded.values())
 

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import argparse
-from functools import partial
 from typing import Any
 
-from lmmagic.api.batches import run_rows
 from lmmagic.api.exploration import Explorer
 from lmmagic.api.queries import Query
-from lmmagic.errors import OptionError, did_you_mean
 from lmmagic.language.parser import parse
 from lmmagic.models import registry
 from lmmagic.notebook.display import Display
 from lmmagic.notebook.options import model_named
+from lmmagic.notebook.tables import run_over
 
 
 class Cell:
@@ -69,19 +67,7 @@ class Cell:
         return explorer.execution.variables
 
     def _run_rows(self, display: Display) -> dict[str, Any]:
-        name, namespace = self._options.over, self._shell.user_ns
-        if name not in namespace:
-            raise OptionError(f"--over {name}: no such variable.{did_you_mean(name, namespace)}")
-        start = partial(self.query.start_row, {})
-        try:
-            batch = run_rows(namespace[name], start, False, lambda b: display.row_progress(b.rows))
-        except Exception:
-            display.results([])
-            raise
-        self.value = batch
-        display.rows(batch.rows)
+        self.value = batch = run_over(self.query, self._options, self._shell, display)
         if batch.was_interrupted:
-            if self._options.out:  # the one variable that an interrupt sets: finished rows stay
-                namespace[self._options.out] = batch
             raise KeyboardInterrupt("The finished rows are kept. `rows = %lm last` gets them.")
         return batch.variables

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
 from typing import Any
 
 from IPython.display import DisplayHandle
 
-from lmmagic.api.exploration import SECONDS_BETWEEN_FRAMES
-from lmmagic.trace import Result, Row
-from lmmagic.views import html, reports, text
+from lmmagic.trace import Result
+from lmmagic.views import html, text
 from lmmagic.views.markup import faint
 
 
@@ -28,7 +26,6 @@ class Display:
         self._view = view or ("html" if kernel else "text")
         self._colour = kernel is None
         self._handle: DisplayHandle | None = None
-        self._due = time.monotonic() + SECONDS_BETWEEN_FRAMES
 
     def loading(self, name: str) -> None:
         if self.streams:
@@ -37,20 +34,12 @@ class Display:
     def frame(self, result: Result) -> None:
         self.show(text.render([result]), html.streaming(result))
 
-    def row_progress(self, rows: Sequence[Row]) -> None:
-        if self.streams and time.monotonic() >= self._due:
-            self.show(text.render_rows(rows), reports.render_rows(rows, is_streaming=True))
-            self._due = time.monotonic() + SECONDS_BETWEEN_FRAMES
-
     def results(self, results: Sequence[Result]) -> None:
         if results and self._view != "none":
             markup = "" if self._view == "text" else html.render(results)
             self.show(text.render(results, self._colour), markup)
         elif self._handle:
             self.show("", "")
-
-    def rows(self, rows: Sequence[Row]) -> None:
-        self.show(text.render_rows(rows), reports.render_rows(rows))
 
     def show(self, plain: str, markup: str) -> None:
         if self._view == "none":

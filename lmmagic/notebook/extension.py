@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
+from typing import Any
+
 from IPython.core.interactiveshell import InteractiveShell
 
 from lmmagic.notebook.completion import matcher_for
 from lmmagic.notebook.header import magic_cell
 from lmmagic.notebook.magics import LMMagics
+from lmmagic.tables import progress
 
 
 def load(shell: InteractiveShell) -> None:
@@ -14,6 +18,20 @@ def load(shell: InteractiveShell) -> None:
     if protect_cell not in shell.input_transformers_cleanup:
         shell.input_transformers_cleanup.insert(0, protect_cell)
         shell.Completer.custom_matchers.append(matcher_for(shell))
+        _show_tables(shell)
+
+
+def _show_tables(shell: Any) -> None:
+    """Their modules load when the first table is shown, so that the extension loads quickly."""
+
+    def lazily(name: str, shown: Any) -> Any:
+        from lmmagic.notebook import tables
+
+        return getattr(tables, name)(shell, shown)
+
+    progress.viewers[1:] = [partial(lazily, "viewer")]
+    formatter = shell.display_formatter.formatters["text/html"]
+    formatter.for_type("lmmagic.tables.table.Saved", partial(lazily, "html_of"))
 
 
 def protect_cell(lines: list[str]) -> list[str]:

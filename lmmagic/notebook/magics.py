@@ -46,7 +46,8 @@ class LMMagics(Magics):
             --repair HOW     guided, or the feedback alone
             --out VAR        put the result in VAR
             --define         bind NAME and run nothing
-            --over VAR       run once for each row of a list of dicts or a DataFrame
+            --over ROWS      run once for each row of a DataFrame or a list of dicts
+            --checkpoint F   keep finished rows in the file F, and compute only the rest
             --view HOW       widget, html, text or none
 
         A string on a line of its own is part of the prompt. [X] is a hole for the model to

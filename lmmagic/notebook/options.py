@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import ast
 import keyword
+import re
 import shlex
 import unicodedata
 from collections.abc import Mapping
@@ -40,7 +42,8 @@ FLAGS = [
         _PARSER.add_argument("--repair", choices=REPAIRS),
         _PARSER.add_argument("--out", type=_identifier),
         _PARSER.add_argument("--define", action="store_true"),
-        _PARSER.add_argument("--over", type=_identifier),
+        _PARSER.add_argument("--over"),
+        _PARSER.add_argument("--checkpoint"),
         _PARSER.add_argument("--view", choices=VIEWS),
     )
 ]
@@ -62,6 +65,24 @@ def split(line: str) -> list[str]:
     return words
 
 
+def _without_rows(line: str) -> tuple[str, str]:
+    """Cuts out the expression after --over, whose spaces and quotes are Python's."""
+    line = pasted.plain_spaces(line)
+    if not (flag := re.match(r"([^#]*?)(?<!\S)--over(?:=|\s+)(?![-\s])", line)):
+        return line, ""
+    rest, rows, end = line[flag.end() :], "", 0
+    for word in re.finditer(r"\S+", rest):
+        if rows and end == len(rest[: word.start()].rstrip()) and word[0].startswith(("--", "#")):
+            break
+        try:
+            node = ast.parse(rest[: word.end()], mode="eval").body
+        except (SyntaxError, ValueError):
+            continue
+        is_quoted = isinstance(node, ast.Constant)
+        rows, end = str(ast.literal_eval(node)) if is_quoted else rest[: word.end()], word.end()
+    return (flag[1] + rest[end:], rows) if rows else (line, "")
+
+
 def model_named(written: str | None, variables: Mapping[Any, Any]) -> Any:
     """A notebook variable may hold a model or its name, but the module `random` is neither."""
     held = variables.get(written, written)
@@ -72,7 +93,8 @@ def parse_options(magic: str, line: str) -> argparse.Namespace:
     header = f"%%{magic} {line}"
     column = len(magic) + 3
     try:
-        words = split(line)
+        rest, rows = _without_rows(line)
+        words = [*split(rest), *([f"--over={rows}"] if rows else [])]
         for flag in (word.partition("=")[0] for word in words if word.startswith("--")):
             if flag not in FLAGS:
                 column = header.find(flag)
@@ -83,6 +105,8 @@ def parse_options(magic: str, line: str) -> argparse.Namespace:
             raise OptionError(f"--define needs a name, as in %%{magic} my_query --define.")
         if options.define and (options.out or options.over):
             raise OptionError("--define runs nothing, so it takes neither --out nor --over.")
+        if options.checkpoint and not options.over:
+            raise OptionError("--checkpoint keeps the rows of a batch, so it needs --over.")
     except OptionError as error:
         error.location = Location(1, column, header)
         raise

@@ -12,6 +12,8 @@ from lmmagic.language.program import HoleSpec, Native, Part, Placeholder, Prompt
 from lmmagic.models import messages
 from lmmagic.runtime.decorators import LMQLDecorator
 from lmmagic.runtime.interpreter import Interpreter
+from lmmagic.tables import empty_cells
+from lmmagic.tables.values import is_missing
 from lmmagic.trace import Text
 
 
@@ -54,9 +56,21 @@ class Activation:
             return
         value = self.interpreter.evaluate(part.expression)
         if not messages.is_chat(value):
-            yield Text("inserted", str(value), part.source)
+            yield Text("inserted", self._spelt(part, value), part.source)
             return
         yield from messages.segments_of(value, part.source)
+
+    def _spelt(self, part: Placeholder, value: Any) -> str:
+        """In a batch, a row's empty cell must not become the text "None" or "nan"."""
+        text, program = str(value), self.interpreter.program
+        if cells := empty_cells.running.get():
+            names = part.expression.names
+            if is_missing(value) and not names.isdisjoint(cells.values):
+                raise empty_cells.EmptyCell.of(part.source)
+            is_own = program.source.text == cells.program  # a callee's inputs are all computed
+            computed = names & program.assigned if is_own else names - set(program.holes)
+            cells.check(text, part.source, {n: self.interpreter.lookup(n) for n in names}, computed)
+        return text
 
     def unreached(self, names: frozenset[str]) -> set[str]:
         """Those that are holes with no value yet, or that this string is about to decode again."""

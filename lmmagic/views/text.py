@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from lmmagic.trace import Hole, Result, Row, Segment
+from lmmagic.trace import Hole, Result, Segment
 from lmmagic.views import wording
 
 _GREEN, _RED, _YELLOW, _DIM = "32", "31", "33", "2"
@@ -14,15 +14,6 @@ def render(results: Sequence[Result], colour: bool = False) -> str:
     shown = "\n---\n".join("\n".join(_result(result, colour)) for result in results)
     usage = " · ".join(wording.usage_parts(results[0]))
     return f"{shown}\n{_painted(usage, _DIM, colour)}"
-
-
-def render_rows(rows: Sequence[Row]) -> str:
-    lines = [
-        f"{index}: {row.error or (wording.holes_of(row) if row.results else '…')}"
-        for index, row in enumerate(rows[: wording.ROWS_SHOWN])
-    ]
-    rest = [f"… {len(rows):,} rows in all"] * (len(rows) > wording.ROWS_SHOWN)
-    return _painted("\n".join(lines + rest))
 
 
 def _painted(text: str, code: str = "", colour: bool = False) -> str:

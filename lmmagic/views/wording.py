@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from lmmagic.trace import Attempt, Hole, Result, Row, Segment, Step
+from lmmagic.trace import Attempt, Hole, Result, Segment, Step
 
 FOLD_AT = 400
 ROWS_SHOWN = 50
@@ -92,12 +92,6 @@ def numbers(made: Sequence[Attempt]) -> list[int]:
     """The attempt that stands is last, even where it was not made last."""
     numbers = [attempt.number for attempt in made]
     return numbers if len(set(numbers)) == len(made) else list(range(1, len(made) + 1))
-
-
-def holes_of(row: Row) -> dict[str, Any]:
-    """Without a distribution's shares, which come as the variables P(X) and log P(X)."""
-    variables = row.results[0].variables if row.results else {}
-    return {name: value for name, value in variables.items() if name.isidentifier()}
 
 
 def score(result: Result) -> str:

@@ -98,6 +98,6 @@ def test_an_evaluation_that_fails_stops_its_other_rows():
                 ended.put(sys.exception())
 
     with pytest.raises(ZeroDivisionError):
-        lmmagic.evaluate(Faulty(), [{"word": "bug"}, {"word": "long"}], model=Toy(prefer))
+        lmmagic.bootstrap(Faulty(), [{"word": "bug"}, {"word": "long"}], teacher=Toy(prefer))
     may_go_on.set()
     assert isinstance(ended.get(timeout=60), KeyboardInterrupt)

@@ -12,7 +12,7 @@ import lmmagic
 from lmmagic import reports
 from lmmagic.views import html, masks, text
 from lmmagic.views.diffs import word_diff
-from lmmagic.views.reports import render_compilation, render_evaluation
+from lmmagic.views.reports import render_compilation
 from tests.support import SAVED
 from tests.support.toys import Toy, noisy, scripted
 
@@ -158,14 +158,14 @@ def test_text_stays_text_everywhere():
     with pytest.warns(lmmagic.SuggestionWarning):
         batch = query.map([{"nasty": nasty, nasty: nasty}])
     (result,), fields = batch, {nasty: nasty}
-    row = reports.EvaluatedInput(fields, fields, "failed", result.attempts, [nasty], 1, 0.5, nasty)
-    check = reports.EvaluatedAssertion("assert", nasty, nasty, 0, 0, 1)
     example = reports.ConsideredExample(fields, fields, False, nasty, result.attempts)
     for markup in (
         result.to_html(),
         html.streaming(result),
         batch._repr_html_(),
-        render_evaluation(reports.Evaluation([row], [check])),
+        lmmagic.evaluate(
+            {nasty: query, "b": query}, [{"nasty": nasty, "y": nasty}], gold={"D": "y"}
+        ).to_html(),
         render_compilation(reports.Compilation([example], [0.5])),
         "".join(panels(result)),
     ):
@@ -186,11 +186,7 @@ def test_a_result_of_format_1_is_shown():
     assert "Attempt 2" in shown(result) and "◀ chosen" in panels(result)[0]
 
 
-def test_reports_put_the_telling_rows_first():
-    rows = [reports.EvaluatedInput({"n": n}, {}, "passed", [], [], 1) for n in range(80)]
-    rows[70] = reports.EvaluatedInput({"n": 70}, {}, "failed", [], [], 1, error="It broke.")
-    words = Reader(render_evaluation(reports.Evaluation(rows, [], 0.5))).text
-    assert "✓ 79 passed" in words and "It broke." in words and "30 more inputs" in words
+def test_a_compilation_says_what_it_kept():
     examples = [reports.ConsideredExample({"n": n}, {}, n == 1, f"reason {n}") for n in range(2)]
     words = Reader(render_compilation(reports.Compilation(examples, [0.2, 0.9]))).text
     assert "kept 1 of 2" in words and "✗ left outreason 0" in words and "0.9◀ best" in words

@@ -1,0 +1,1 @@
+"""The one table view, for batches, evaluations and comparisons."""
