@@ -109,7 +109,7 @@ def test_a_failed_assert_is_a_row_and_a_bug_is_raised(toy):
     evaluation = lmmagic.evaluate(as_query(toy, SOURCE.replace("suggest", "assert")), ROWS[2:])
     assert evaluation.inputs[0].error.startswith("AssertionFailed: Fix it.")
     with pytest.raises(ZeroDivisionError):
-        lmmagic.evaluate(as_query(toy, '"Reply: [REPLY]"\nsuggest 1 / 0'), ROWS)
+        lmmagic.evaluate(as_query(toy, '"{word}: [REPLY]"\nsuggest 1 / 0'), ROWS)
 
 
 def test_a_counterexample_shows_the_bad_output_the_message_and_the_fix(make, toy):
