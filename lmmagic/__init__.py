@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from lmmagic.assertions import handlers
     from lmmagic.assertions.functions import Assert, Suggest, succeeds
     from lmmagic.constraints.grammars import Grammar
+    from lmmagic.constraints.spans import Span
+    from lmmagic.constraints.tools import ToolCall, Tools
     from lmmagic.language.parser import parse
     from lmmagic.language.program import Program
     from lmmagic.models.registry import model
@@ -48,8 +50,11 @@ __all__ = [
     "Query",
     "QuerySyntaxError",
     "Result",
+    "Span",
     "Suggest",
     "SuggestionWarning",
+    "ToolCall",
+    "Tools",
     "UnknownNameError",
     "bootstrap",
     "compare",
@@ -71,6 +76,8 @@ _HOMES = {
     "api.queries": ("Query", "query", "run"),
     "assertions.functions": ("Assert", "Suggest", "succeeds"),
     "constraints.grammars": ("Grammar",),
+    "constraints.spans": ("Span",),
+    "constraints.tools": ("ToolCall", "Tools"),
     "language.parser": ("parse",),
     "language.program": ("Program",),
     "models.registry": ("model",),

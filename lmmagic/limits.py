@@ -16,6 +16,7 @@ REGEX_WORD_CLASSES = 1_000  # each \w stands for some 700 ranges of Unicode
 REGEX_DEPTH = 50
 GRAMMAR_CHARACTERS = 1_000_000  # of a Lark grammar or a JSON Schema
 SCHEMA_DEPTH = 100
+SCHEMA_BRANCHES = 20_000  # of anyOf and oneOf, once allOf has multiplied them out
 
 SAMPLES = 1024
 BEAMS = 256  # a search's n, b and k: each of n hypotheses weighs n next steps

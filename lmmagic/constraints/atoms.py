@@ -7,14 +7,14 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 import numpy as np
 import regex
 
 from lmmagic import limits
-from lmmagic.constraints import functions, grammars, patterns, python_regex, sizes
+from lmmagic.constraints import functions, patterns, python_regex, sizes
 from lmmagic.constraints.conditions import Condition, Constant, Or, Regular
 from lmmagic.constraints.vocabulary import Mask, Vocabulary
 
@@ -73,10 +73,13 @@ class Options(Shape):
 
     @cached_property
     def _term(self) -> str:
-        if not self.values:
-            return patterns.NOTHING
-        choices = "|".join(map(patterns.escape, self.values))
-        return f"/(?{'i' if self.ignore_case else ''}:{choices})/"
+        return _any_option(self.values, self.ignore_case) if self.values else patterns.NOTHING
+
+
+@lru_cache(16)
+def _any_option(values: tuple[str, ...], ignore_case: bool) -> str:
+    """Written once for all the rows of a batch."""
+    return f"/(?{'i' if ignore_case else ''}:{'|'.join(map(patterns.escape, values))})/"
 
 
 @dataclass(frozen=True)
@@ -174,7 +177,7 @@ class Regex(Shape):
 
     def check(self, text: str, tokens: int) -> bool:
         translation = self._translation
-        if translation.may_explode and not grammars.accepts(f"start: {translation.term}", text):
+        if translation.may_explode and not patterns.accepts(f"start: {translation.term}", text):
             return False
         return getattr(self.compiled, self.method)(text) is not None
 
@@ -269,7 +272,8 @@ class Number(Regular):
     def check(self, text: str, tokens: int) -> bool:
         if not re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", text):
             return False
-        value = float(text) if "." in text else int(text)
+        is_exact = isinstance(self.bound, Decimal) or "." not in text
+        value = Decimal(text) if is_exact else float(text)
         return COMPARISONS[self.comparison](value, self.bound)
 
     def pattern(self, tokens: int) -> str:
@@ -281,18 +285,15 @@ class Number(Regular):
 
 
 @dataclass(frozen=True)
-class Date(Regular):
-    """A comparison on a hole of type date. ISO dates sort as their texts do."""
+class Date(Condition):
+    """A comparison of dates or times. With no zone, they sort as their ISO texts do."""
 
     comparison: str
     bound: str
 
     def check(self, text: str, tokens: int) -> bool:
-        return COMPARISONS[self.comparison](text, self.bound)
-
-    def pattern(self, tokens: int) -> str:
-        above, equal = patterns.digits_after(self.bound), patterns.literal(self.bound)
-        return patterns.compared(self.comparison, above, equal)
+        has_zone = re.search("[-+][0-9]{2}:[0-9]{2}$", text)
+        return not has_zone and COMPARISONS[self.comparison](text, self.bound)
 
 
 @dataclass(frozen=True)

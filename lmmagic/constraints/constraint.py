@@ -21,8 +21,12 @@ from lmmagic.constraints.conditions import (
     required,
 )
 from lmmagic.constraints.custom import Custom
-from lmmagic.constraints.hole_types import INTEGER, Typed
+from lmmagic.constraints.grammars import Json
+from lmmagic.constraints.hole_types import Typed
+from lmmagic.constraints.numerals import Numeral
+from lmmagic.constraints.spellings import Respelt, Restated, Spelt
 from lmmagic.errors import ConstraintError, Location
+from lmmagic.trace import Excerpt
 
 DEFAULT_TOKENS = 256
 
@@ -39,6 +43,13 @@ class StopMatch:
     stop: Stop
     guard: Condition
     value: str  # the hole's text, were it to end here
+
+
+@dataclass(frozen=True)
+class Restatement:
+    request: str  # follows the model's own spelling in the prompt
+    constraint: Constraint  # of the standard forms that it may mean
+    note: str
 
 
 class Constraint:
@@ -76,8 +87,57 @@ class Constraint:
     def keeping(self, clauses: Sequence[Clause]) -> Constraint:
         return Constraint(self.hole, clauses)
 
+    def excluding(self, texts: tuple[str, ...]) -> Constraint:
+        """Without these values, however a number among them is spelt."""
+        other: Condition = Not(Options(texts))
+        if (typed := self._spelt) and isinstance(typed.shape, Numeral):
+            numbers = tuple(r for text in texts for r in typed.shape.readings(typed.body(text)))
+            other = And((other, Respelt(Not(Options(numbers)), ("strip",), typed.shape)))
+        return self.keeping([*self.clauses, Clause("", other)])
+
     def check(self, text: str, tokens: int) -> bool:
-        return self.condition.check(text, tokens)
+        return bool(self.readings(text, tokens))
+
+    def readings(self, text: str, tokens: int) -> list[str]:
+        """The standard form of each valid value that the text may mean."""
+        typed = self._spelt
+        meant = typed.readings(text, tokens) if typed else [text]
+        return [one for one in meant if self.condition.check(one, tokens)]
+
+    @cached_property
+    def _spelt(self) -> Typed | None:
+        types = (part for part in self.required if isinstance(part, Typed))
+        return next((typed for typed in types if isinstance(typed.shape, Spelt)), None)
+
+    def restatement(self, text: str, tokens: int) -> Restatement | None:
+        """How to ask which value the model means, if a valid text may mean several."""
+        typed = self._spelt
+        if not typed or len(readings := self.readings(text, tokens)) < 2:
+            return None
+        shape = typed.shape
+        assert isinstance(shape, Spelt)
+        forms = tuple(typed.body(one) for one in readings)
+        choice = replace(typed, shape=Restated(forms, syntax=shape), bounds=(), may_have_space=True)
+        return Restatement(
+            f" ({shape.standard_form(typed.body(text))}):",
+            Constraint(self.hole, [Clause(self.source, choice, self.clauses[0].location)]),
+            f"{text.strip()!r:.80} may mean several values, so the model restated it.",
+        )
+
+    def may_have_tail(self, text: str) -> bool:
+        """Whether the value has no closing mark, so that what follows it may look like more."""
+        is_open = any(isinstance(t.shape, Spelt) or t.family == "number" for t in self.types)
+        is_span = any(typed.family == "text" for typed in self.types)
+        return is_span or (is_open and text.lstrip()[:1] not in ("[", "{", '"'))
+
+    def ends_in_separator(self, text: str) -> bool:
+        """Whether JSON ends in a comma that may be a number's, or meant for one more key."""
+        is_json = any(isinstance(typed.shape, Json) for typed in self.types)
+        return is_json and text[-1:] == "," and text[-2:-1].isdigit()
+
+    def is_tail(self, rest: str) -> bool:
+        """Whether this may be the model's next text, and no part of the value before it."""
+        return bool(rest) and (not rest[0].isalnum() or rest in ("e", "E", "T"))
 
     def failing(self, text: str, tokens: int) -> list[str]:
         return [c.source for c in self.clauses if not c.condition.check(text, tokens)]
@@ -133,6 +193,15 @@ class Constraint:
             for n in range(1, len(stop.phrase))
         )
 
+    def standard(self, text: str, tokens: int) -> str:
+        """A valid text as the clauses judged it."""
+        return next(iter(self.readings(text, tokens)), text) if self._spelt else text
+
+    def excerpts(self, text: str, tokens: int) -> tuple[Excerpt, ...]:
+        """Where the spans in a valid value stand in their sources."""
+        typed = self.type_of(text, tokens)
+        return typed.excerpts(typed.readings(self.standard(text, tokens))[0]) if typed else ()
+
     def type_of(self, text: str, tokens: int) -> Typed | None:
         return next((typed for typed in self.types if typed.check(text, tokens)), None)
 
@@ -140,9 +209,9 @@ class Constraint:
         """The variable's value and the prompt's text, for a valid text."""
         value: Any = text
         if typed := self.type_of(text, tokens):
-            value = typed.value(text)
-            if typed.shape is INTEGER.shape and not after_word:
-                text = str(value)
+            value = typed.value(self.standard(text, tokens))
+            if typed.read is int and not isinstance(typed.shape, Options) and not after_word:
+                text = text.strip()
         for edit in self._edits:
             value, text = edit.apply(text)
         for atom in self.atoms:

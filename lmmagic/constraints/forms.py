@@ -15,6 +15,7 @@ from lmmagic.constraints import atoms, hole_types, sizes
 from lmmagic.constraints.conditions import And, Condition, Constant, Edit, Or, Stop
 from lmmagic.constraints.custom import Custom, Operator
 from lmmagic.constraints.grammars import ItemCount, Json
+from lmmagic.constraints.spellings import Respelt, Spelt
 from lmmagic.constraints.subject import Subject
 from lmmagic.errors import ConstraintError
 
@@ -122,7 +123,8 @@ class Forms:
 
     def _among(self, left: ast.expr, right: ast.expr) -> Condition | None:
         views, counted = self._views(left), self._counted(left)
-        is_known = views is not None or counted or self._is_number(left) or self._is_choice(left)
+        is_value = self._is_number(left) or self._is_choice(left) or self._is_moment(left)
+        is_known = views is not None or counted or is_value
         if not is_known or not self.subject.is_absent(right):
             return None
         values = self.subject.value(right)
@@ -156,11 +158,13 @@ class Forms:
             return self._options(texts, ())
         if typed and typed.read is int and all(type(value) is int for value in values):
             return self._options(map(str, values), ())  # far cheaper than a comparison for each
+        if self._is_moment(left):
+            return self._options(filter(None, map(self._iso, values)), ())
         if views is None:
             numbers = [atoms.Number("==", value) for value in values if _is_real(value)]
             texts = [value.strip() for value in values if isinstance(value, str)]
             parts = [*numbers, atoms.Options(tuple(texts))]
-            return _any(atoms.Viewed(part, ("strip",)) for part in parts)
+            return _any(self._viewed(part, ("strip",)) for part in parts)
         if others := [value for value in values if not isinstance(value, str)]:
             raise self._not_text(others[0])
         return self._options(values, views)
@@ -188,9 +192,9 @@ class Forms:
         if counted := self._counted(left):
             return self._count(*counted, symbol, bound)
         if self._is_number(left) and _is_real(bound):
-            return atoms.Viewed(atoms.Number(symbol, bound), ("strip",))
-        if self.family == "date" and self.subject.is_hole(left) and type(bound) is datetime.date:
-            return self._viewed(atoms.Date(symbol, bound.isoformat()), ())
+            return self._viewed(atoms.Number(symbol, bound), ("strip",))
+        if self._is_moment(left) and (iso := self._iso(bound)) and not getattr(bound, "tzinfo", 0):
+            return self._viewed(atoms.Date(symbol, iso), ())
         is_text = self._views(left) is not None
         if symbol in ("==", "!=") and (is_text or self._is_number(left) or self._is_choice(left)):
             atom = self._one_of(left, [bound])
@@ -218,7 +222,7 @@ class Forms:
     def _views(self, node: ast.expr) -> Views | None:
         """None if the node is not the hole's text."""
         match node:
-            case ast.Name(self.subject.hole) if self.subject.typed is None:
+            case ast.Name(self.subject.hole) if self.family in (None, "text"):
                 return ()
             case ast.Call(ast.Attribute(text, "strip" | "lower" | "upper" as method), [], []):
                 inner = self._views(text)
@@ -240,8 +244,27 @@ class Forms:
     def _is_choice(self, node: ast.expr) -> bool:
         return self.family == "choice" and self.subject.is_hole(node)
 
+    def _is_moment(self, node: ast.expr) -> bool:
+        return self.family == "date" and self.subject.is_hole(node)
+
+    def _iso(self, value: Any) -> str | None:
+        """The standard form of a value of the hole's own type."""
+        typed = self.subject.typed
+        is_moment = isinstance(value, datetime.date | datetime.time)
+        kind = "datetime" if isinstance(value, datetime.datetime) else type(value).__name__
+        return value.isoformat() if typed and is_moment and kind == typed.name else None
+
     def _viewed(self, atom: Condition, views: Views) -> Condition:
-        views = ("strip",) if self.subject.typed else views  # its text may begin with a space
+        typed = self.subject.typed
+        if typed and self.family in ("number", "date") and isinstance(typed.shape, Spelt):
+            is_json = isinstance(typed.shape, Json)
+            return (
+                atoms.Viewed(atom, ("strip",))
+                if is_json
+                else Respelt(atom, ("strip",), typed.shape)
+            )
+        if typed:  # its text may begin with a space
+            views = ("strip", *(method for method in views if method != "strip"))
         return atoms.Viewed(atom, views) if views else atom
 
     def _phrase(self, text: str, place: atoms.Place, views: Views) -> Condition:
@@ -250,7 +273,7 @@ class Forms:
         return self._viewed(atoms.Phrase(text, place, _ignores_case(views)), views)
 
     def _options(self, values: Iterable[str], views: Views) -> Condition:
-        kept = tuple(value for value in values if _cased(value, views) == value)
+        kept = tuple(v for v in values if _cased(v, views) == v) if views else tuple(values)
         return self._viewed(atoms.Options(kept, _ignores_case(views)), views)
 
     def _not_text(self, value: Any) -> ConstraintError:

@@ -2,30 +2,22 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import Any
 
 import llguidance
 
 from lmmagic import limits
-from lmmagic.constraints import sizes
+from lmmagic.constraints import json_grammar, json_reading, json_tree, patterns, sizes
 from lmmagic.constraints.conditions import Condition, Predicate
+from lmmagic.constraints.setting import Setting
+from lmmagic.constraints.spellings import Spelt
 from lmmagic.errors import ConstraintError
+from lmmagic.trace import Excerpt
 
-# One layout only, since small models loop on white space.
-_LAYOUT = {
-    "item_separator": ", ",
-    "key_separator": ": ",
-    "whitespace_flexible": False,
-    "coerce_one_of": True,
-    "lenient": True,  # keywords that llguidance lacks are checked on the finished value
-}
-_SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions")
-_SUBSCHEMAS = ("items", "prefixItems", "anyOf", "oneOf", "additionalProperties")
 _JSON_STRING = re.compile(r'"(?:\\.|[^"\\])*(?:(")|\\?\Z)')
 _ROOM = 512
 
@@ -42,15 +34,18 @@ class ContextFree(Condition):
         raise NotImplementedError
 
     def check(self, text: str, tokens: int) -> bool:
-        return accepts(f"start: {self.rule()}", text)
+        return patterns.accepts(f"start: {self.rule()}", text)
 
     def verify(self) -> None:
-        rule = self.rule()
-        sizes.require_at_most(
-            limits.GRAMMAR_CHARACTERS, len(rule), "characters in a type's grammar"
-        )
-        if problem := llguidance.LLMatcher.validate_grammar(f"start: {rule}"):
-            raise ConstraintError(f"This type cannot be decoded: {problem.strip()}")
+        if problem := _problem(self.rule()):
+            raise ConstraintError(f"This type cannot be decoded: {problem}")
+
+
+@lru_cache(32)
+def _problem(rule: str) -> str:
+    """llguidance's message, without the grammar that it goes on to quote."""
+    message = llguidance.LLMatcher.validate_grammar(f"start: {rule}").strip()
+    return message.partition("\n")[0][:300]
 
 
 @dataclass(frozen=True)
@@ -60,6 +55,8 @@ class Grammar(ContextFree):
     lark: str
 
     def rule(self) -> str:
+        what = "characters in a type's grammar"
+        sizes.require_at_most(limits.GRAMMAR_CHARACTERS, len(self.lark), what)
         return f"%lark {{\n{self.lark}\n}}"
 
     def closers(self, text: str, upcoming: str, patience: int) -> Sequence[str]:
@@ -69,17 +66,42 @@ class Grammar(ContextFree):
 
 
 @dataclass(frozen=True, eq=False)
-class Json(ContextFree):
+class Json(Spelt, ContextFree):
     schema: dict[str, Any]
+    setting: Setting = Setting()
+
+    @cached_property
+    def _tree(self) -> json_tree.Choice:
+        return json_tree.tree_of(self.schema)
+
+    @cached_property
+    def _rule(self) -> str:
+        return json_grammar.grammar_of(self._tree, self.setting)
 
     def rule(self) -> str:
-        return f"%json {json.dumps({**closed_schema(self.schema), 'x-guidance': _LAYOUT})}"
+        return self._rule
+
+    def verify(self) -> None:
+        if not self._tree:
+            raise ConstraintError("No value can satisfy this type's JSON Schema.")
+        super().verify()
+
+    def _readings(self, text: str) -> Sequence[str]:
+        return json_reading.readings(text, self._tree, self.setting)
+
+    def standard_form(self, text: str) -> str:
+        forms = {"dates": "dates as YYYY-MM-DD", "numbers": "plain numbers"}
+        doubts = json_reading.doubts(text, self._tree, self.setting)
+        return f"with {' and '.join(forms[kind] for kind in doubts)}"
+
+    def excerpts(self, standard: str) -> tuple[Excerpt, ...]:
+        return json_reading.excerpts(standard, self._tree, self.setting)
 
     def closers(self, text: str, upcoming: str, patience: int) -> Sequence[str]:
         """Close lists and long strings. With no patience left, write the shortest of all."""
         length = _open_string(text)
         if not patience:
-            return ['"'] if length else ["]", "}", "null", ",", '"', "0"]
+            return ['"'] if length else ["]", "}", "null", ",", ":", '"', "0"]
         if length > (2 if upcoming[:1].isalnum() else 1) * patience:
             return ['"']
         if text[-10:].isdigit() and not length:
@@ -105,33 +127,7 @@ class ItemCount(Predicate):
         schema = {**shape.schema, "minItems": max(self.low, shape.schema.get("minItems", 0))}
         if self.high is not None:
             schema["maxItems"] = min(self.high, schema.get("maxItems", self.high))
-        return Json(schema)
-
-
-def closed_schema(schema: Any) -> Any:
-    """The schema without room for keys that it does not name, which a model would invent."""
-    if isinstance(schema, list):
-        return [closed_schema(item) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    closed = {
-        key: closed_schema(value) if key in _SUBSCHEMAS else value for key, value in schema.items()
-    }
-    for key in set(_SCHEMA_MAPS) & set(schema):
-        closed[key] = {name: closed_schema(inner) for name, inner in schema[key].items()}
-    if "properties" in schema and set(schema.get("required", ())) <= set(schema["properties"]):
-        closed.setdefault("additionalProperties", False)
-    return closed
-
-
-def accepts(grammar: str, text: str) -> bool:
-    matcher = llguidance.LLMatcher(_bytes(), grammar, log_level=0)
-    return matcher.consume_tokens(list(text.encode())) and matcher.is_accepting()
-
-
-@cache
-def _bytes() -> llguidance.LLTokenizer:
-    return llguidance.LLTokenizer("byte")
+        return replace(shape, schema=schema)
 
 
 def narrowed(shape: Json, parts: Sequence[Condition]) -> Json:

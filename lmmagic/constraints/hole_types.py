@@ -6,19 +6,36 @@ import datetime
 import enum
 import json
 import re
-import types
 import typing
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
+from functools import lru_cache
 from typing import Any, Literal
 
 from lmmagic import limits
-from lmmagic.constraints import functions, patterns, python_regex, sizes
+from lmmagic.constraints import (
+    dates,
+    functions,
+    json_scalars,
+    json_tree,
+    patterns,
+    python_regex,
+    python_types,
+    sizes,
+    spans,
+    tools,
+)
 from lmmagic.constraints.atoms import Number, Options, Regex, Shape
 from lmmagic.constraints.conditions import And, Condition
 from lmmagic.constraints.grammars import ContextFree, Grammar, Json
+from lmmagic.constraints.numerals import Numeral
+from lmmagic.constraints.setting import Setting
+from lmmagic.constraints.spellings import Spelt, Standard, unspaced
+from lmmagic.constraints.tools import Tool
 from lmmagic.constraints.vocabulary import Mask, Vocabulary
 from lmmagic.errors import ConstraintError
+from lmmagic.trace import Excerpt
 
 LISTED = 1000  # a longer range is masked by its ends, and its step is checked afterwards
 _SCHEMA_KEYWORDS = {
@@ -32,13 +49,12 @@ _SCHEMA_KEYWORDS = {
     "allOf",
     "$ref",
 }
-_FLOAT = r"-?(0|[1-9][0-9]{0,19})(\.[0-9]{1,10})?"
-_DAY = (
-    r"(0[13578]|1[02])-(0[1-9]|[12][0-9]|3[01])|(0[469]|11)-(0[1-9]|[12][0-9]|30)"
-    r"|02-(0[1-9]|1[0-9]|2[0-8])"
-)
-_FOURTH = "(0[48]|[2468][048]|[13579][26])"
-_DATE = rf"[1-9][0-9]{{3}}-({_DAY})|([1-9][0-9]{_FOURTH}|([2468][048]|[13579][26])00)-02-29"
+_NUMBERS: dict[Any, Any] = {int: "int", float: "float", Decimal: "decimal"}
+_MOMENTS: dict[Any, dates.Kind] = {
+    datetime.date: "date",
+    datetime.time: "time",
+    datetime.datetime: "datetime",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,35 +64,57 @@ class Typed(Condition):
     name: str
     shape: Condition
     read: Callable[[str], Any]  # raises ValueError for a value that the type refuses
-    family: Literal["number", "choice", "date", "other"] = "other"
+    family: Literal["number", "choice", "date", "text", "call", "other"] = "other"
     may_have_space: bool = True
+    bounds: tuple[Number, ...] = ()  # that the type itself sets
+    tools: tuple[Tool, ...] = ()
 
     @property
     def room(self) -> int:
         return self.shape.room
 
     def body(self, text: str) -> str:
-        return text.removeprefix(" ") if self.may_have_space else text
+        return unspaced(text) if self.may_have_space else text
 
-    def value(self, text: str) -> Any:
-        return self.read(self.body(text))
+    def readings(self, text: str, tokens: int = 0) -> list[str]:
+        """The standard form of each value of this type that the text may mean."""
+        body = self.body(text)
+        if isinstance(self.shape, Spelt):
+            meant = self.shape.readings(body)
+        else:
+            meant = [body] if self.shape.check(body, tokens) else []
+        return [Standard(text if one == body else one) for one in meant if self._is_value(one)]
 
-    def check(self, text: str, tokens: int) -> bool:
-        if not self.shape.check(self.body(text), tokens):
-            return False
+    def _is_value(self, standard: str) -> bool:
         try:
-            self.value(text)
+            self.read(standard)
         except ValueError:
             return False
-        return True
+        return all(bound.check(standard, 0) for bound in self.bounds)
+
+    def value(self, text: str) -> Any:
+        """Raises ValueError if the text is none."""
+        if isinstance(self.shape, Spelt) and not isinstance(text, Standard):
+            text, *_ = self.readings(text)
+        return self.read(str(self.body(text)))
+
+    def excerpts(self, standard: str) -> tuple[Excerpt, ...]:
+        return self.shape.excerpts(self.body(standard)) if isinstance(self.shape, Spelt) else ()
+
+    def check(self, text: str, tokens: int) -> bool:
+        return bool(self.readings(text, tokens))
 
     def pattern(self, tokens: int) -> str:
         term = self.shape.pattern(tokens)
+        if isinstance(self.shape, Spelt):
+            term = patterns.both([term, *(self.shape.respelt(b, tokens) for b in self.bounds)])
         spaced = self.may_have_space and term != patterns.ANY
         return patterns.sequence('" "?', term) if spaced else term
 
     def leaving(self, text: str, allowed: Mask, vocabulary: Vocabulary) -> Mask | None:
-        if self.family == "number":
+        if self.family == "text":  # " Yale" ends "New", though the source has "New York"
+            return vocabulary.outside_word & ~allowed
+        if self.family in ("number", "date"):
             is_digit = (vocabulary.first_bytes >= ord("0")) & (vocabulary.first_bytes <= ord("9"))
             return vocabulary.ordinary & ~is_digit & ~allowed
         return Shape().leaving(text, allowed, vocabulary)
@@ -88,16 +126,22 @@ class Typed(Condition):
 INTEGER = Typed("int", Regex(re.compile(functions.INTEGER)), int, "number")
 
 
-def from_annotation(annotation: Any, after_space: bool) -> Condition:
-    """`after_space` says that the prompt ends in white space, so the value needs none."""
+def from_annotation(
+    annotation: Any, after_space: bool, setting: Setting | None = None
+) -> Condition:
+    """`after_space` says that the prompt ends in white space, so the value needs none.
+
+    Without a setting, `int` is plain digits, as a test on text means it.
+    """
     if isinstance(annotation, str | re.Pattern):
         return regex_condition(annotation)
     if annotation is str:
         return And(())
     try:
-        typed = _typed(annotation)
+        is_digits = annotation is int and setting is None
+        typed = INTEGER if is_digits else _typed(annotation, setting or Setting(may_restate=False))
     except RecursionError:  # from pydantic, before there is a schema to measure
-        raise _too_deep() from None
+        raise json_tree.too_deep() from None
     if isinstance(typed.shape, ContextFree):
         typed.shape.verify()
     return replace(typed, may_have_space=typed.may_have_space and not after_space)
@@ -116,102 +160,96 @@ def regex_condition(pattern: Any, method: str = "fullmatch", flags: int = 0) -> 
 
 
 def choice(name: str, values: Iterable[Any]) -> Typed:
-    by_text = {str(v.value if isinstance(v, enum.Enum) else v): v for v in sizes.options(values)}
+    listed = sizes.options(values)
+    if set(map(type, listed)) == {str}:
+        return _choice_of_texts(name, tuple(listed))
+    return _choice(name, listed)
+
+
+@lru_cache(8)
+def _choice_of_texts(name: str, texts: tuple[str, ...]) -> Typed:
+    """Made once for all the rows of a batch."""
+    return _choice(name, texts)
+
+
+def _choice(name: str, values: Sequence[Any]) -> Typed:
+    by_text = {str(v.value if isinstance(v, enum.Enum) else v): v for v in values}
     has_own_space = any(text.startswith(" ") for text in by_text)
     return Typed(name, Options(tuple(by_text)), by_text.__getitem__, "choice", not has_own_space)
 
 
-def _typed(annotation: Any) -> Typed:
+def _typed(annotation: Any, setting: Setting) -> Typed:
+    if isinstance(annotation, list | tuple):
+        if any(issubclass(kind, type) for kind in set(map(type, annotation))):
+            raise ConstraintError("A list of values holds no types. For a list, write list[str].")
+        return choice("choice", annotation)
+    if isinstance(annotation, dict):
+        return _from_schema(annotation, setting)
+    if tools.is_function(annotation):
+        return _from_function(tools.tool_of(annotation), setting)
     name = annotation.__name__ if isinstance(annotation, type) else str(annotation)
-    name = re.sub(r"\b(typing|__main__)\.", "", name)
-    if annotation is int:
-        return INTEGER
-    if annotation is float:
-        return Typed(name, Regex(re.compile(_FLOAT)), float, "number")
+    name = re.sub(r"\b(typing|__main__|collections\.abc|lmmagic(\.\w+)*)\.|<class '|'>", "", name)
+    if isinstance(annotation, type) and annotation in _NUMBERS:
+        return Typed(name, Numeral(_NUMBERS[annotation], setting), annotation, "number")
+    if isinstance(annotation, type) and annotation in _MOMENTS:
+        moment = dates.Moment(_MOMENTS[annotation], setting)
+        return Typed(name, moment, annotation.fromisoformat, "date")  # type: ignore[attr-defined]
     if annotation is bool:
         truths = {"true": True, "True": True, "false": False, "False": False}
         return Typed(name, Options(tuple(truths)), truths.__getitem__, "choice")
-    if annotation is datetime.date:
-        return Typed(name, Regex(re.compile(_DATE)), datetime.date.fromisoformat, "date")
     if isinstance(annotation, range) and len(annotation[: LISTED + 1]) > LISTED:
         low, high = sorted((annotation[0], annotation[-1]))
-        shape = And((INTEGER.shape, Number(">=", low), Number("<=", high)))
-        return Typed(name, shape, lambda text: annotation[annotation.index(int(text))], "number")
+        return Typed(
+            name,
+            Numeral("int", setting),
+            lambda text: annotation[annotation.index(int(text))],
+            "number",
+            bounds=(Number(">=", low), Number("<=", high)),
+        )
     if isinstance(annotation, range):
         return Typed(name, Options(tuple(map(str, annotation))), int, "number")
     if isinstance(annotation, enum.EnumType):
         return choice(name, annotation)
     if typing.get_origin(annotation) is Literal:
         return choice(name, typing.get_args(annotation))
-    if isinstance(annotation, list | tuple):
-        if any(isinstance(value, type) for value in annotation):
-            raise ConstraintError("A list of values holds no types. For a list, write list[str].")
-        return choice("choice", annotation)
     if isinstance(annotation, Grammar):
         return Typed("Grammar", annotation, str)
-    if isinstance(annotation, dict):
-        return _from_schema(annotation)
-    return _from_python_type(annotation, name)
+    typed = _from_python_type(python_types.adapted(annotation, name, setting.lookup), name, setting)
+    return replace(typed, tools=tuple(annotation)) if isinstance(annotation, tools.Tools) else typed
 
 
-def _too_deep() -> ConstraintError:
-    return sizes.past(limits.SCHEMA_DEPTH, "levels in a type's JSON Schema")
-
-
-def _from_schema(schema: dict[str, Any]) -> Typed:
-    import jsonschema
-    import referencing
-
+def _from_schema(schema: dict[str, Any], setting: Setting) -> Typed:
     if schema and not schema.keys() & _SCHEMA_KEYWORDS:
         example = '{"type": "object", "properties": ...}'
         raise ConstraintError(f"A dict as a type is a JSON Schema, such as {example}.")
-    if sizes.is_deeper(schema, limits.SCHEMA_DEPTH):
-        raise _too_deep()
-    validator_type = jsonschema.validators.validator_for(schema)
-    try:
-        validator_type.check_schema(schema)
-    except jsonschema.SchemaError as error:
-        raise ConstraintError(f"This is not a JSON Schema: {error.message}.") from None
-    # An empty registry, so that a $ref never causes a download.
-    validator = validator_type(schema, registry=referencing.Registry())
-
-    def read(text: str) -> Any:
-        value = json.loads(text)
-        if not validator.is_valid(value):
-            raise ValueError(text)
-        return value
-
-    return Typed("JSON Schema", Json(schema), read)
+    validated = json_tree.validating(schema)
+    return Typed("JSON Schema", Json(schema, setting), lambda text: validated(json.loads(text)))
 
 
-def _from_python_type(annotation: Any, name: str) -> Typed:
-    import pydantic
+def _from_function(tool: Tool, setting: Setting) -> Typed:
+    arguments = python_types.adapted(tool.arguments_type, tool.name)
+    shape = Json(arguments.schema, setting)
+    return Typed(
+        tool.name, shape, lambda text: tool.call(arguments.read(text)), "call", tools=(tool,)
+    )
 
-    try:
-        adapter = pydantic.TypeAdapter(_for_pydantic(annotation))
-        schema = adapter.json_schema()
-    except (pydantic.PydanticUserError, TypeError, NameError) as error:
-        reason = str(error).partition("\n")[0]
-        raise ConstraintError(f"{name} cannot be the type of a hole: {reason}") from None
-    if sizes.is_deeper(schema, limits.SCHEMA_DEPTH):
-        raise _too_deep()
+
+def _from_python_type(adapted: python_types.Adapted, name: str, setting: Setting) -> Typed:
+    """A number or a span that stands alone is written without JSON's syntax."""
+    schema = adapted.schema
+
+    def read_as_string(text: str) -> Any:
+        return adapted.read(json.dumps(text))
+
+    if (source := schema.get(spans.MARK)) is not None:
+        copied = spans.Copied(setting.sources if source is True else (source,))
+        return Typed(name, copied, read_as_string, "text")
+    if schema.get("type") in ("integer", "number") and not schema.keys() & {"multipleOf", "enum"}:
+        kind = schema.get(json_tree.KIND, "int" if schema["type"] == "integer" else "float")
+        bounds = tuple(
+            Number(c, schema[key]) for key, c in json_scalars.BOUNDS.items() if key in schema
+        )
+        read = read_as_string if kind == "decimal" else adapted.read
+        return Typed(name, Numeral(kind, setting), read, "number", bounds=bounds)
     is_number = schema.get("type") in ("integer", "number")
-    return Typed(name, Json(schema), adapter.validate_json, "number" if is_number else "other")
-
-
-def _for_pydantic(annotation: Any) -> Any:
-    """Before Python 3.12, pydantic takes only the TypedDict of typing_extensions."""
-    import typing_extensions
-
-    if typing.is_typeddict(annotation):
-        optional = annotation.__optional_keys__
-        fields = {
-            key: typing.NotRequired[_for_pydantic(hint)] if key in optional else _for_pydantic(hint)
-            for key, hint in typing.get_type_hints(annotation, include_extras=True).items()
-        }
-        return typing_extensions.TypedDict(annotation.__name__, fields)  # type: ignore[operator]
-    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
-    converted = tuple(map(_for_pydantic, arguments))
-    if converted == arguments:
-        return annotation
-    return (typing.Union if origin is types.UnionType else origin)[converted]
+    return Typed(name, Json(schema, setting), adapted.read, "number" if is_number else "other")

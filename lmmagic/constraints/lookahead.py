@@ -51,7 +51,8 @@ class _Unrolling:
         """An expression for what may follow. A run of forced characters takes no recursion."""
         forced = ""
         while True:
-            if budget < 1 and not refused:
+            is_free = budget < 1 or self._matcher.constraint.ends_in_separator(text)
+            if is_free and not refused:
                 rest = _REST
                 break
             mask = self._matcher.mask(tuple(text.encode()), self._count)

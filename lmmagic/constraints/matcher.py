@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os.path
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import llguidance
 import numpy as np
@@ -19,12 +21,34 @@ from lmmagic.constraints.vocabulary import Mask, Vocabulary
 
 Tokens = tuple[int, ...]
 _LIMITS = llguidance.LLParserLimits(
-    initial_lexer_fuel=3_000_000, step_lexer_fuel=3_000_000, verbose_errors=False
+    initial_lexer_fuel=3_000_000,
+    step_lexer_fuel=3_000_000,
+    max_items_in_row=50_000,
+    step_max_items=1_000_000,
+    verbose_errors=False,
 )
+_KEPT, _KEPT_CHARACTERS = 32, 4_000_000  # of compiled grammars, for each vocabulary
+_RECENT: WeakKeyDictionary[Vocabulary, dict[str, llguidance.LLMatcher]] = WeakKeyDictionary()
+_LOCK = threading.Lock()
 
 
 class _TooComplex(Exception):
     pass
+
+
+def _compiled(grammar: str, vocabulary: Vocabulary) -> llguidance.LLMatcher:
+    """A matcher at its start. The rows of a batch copy one, which is far cheaper than compiling."""
+    with _LOCK:
+        recent = _RECENT.setdefault(vocabulary, {})
+        matcher = recent.pop(grammar, None) or llguidance.LLMatcher(
+            vocabulary.llguidance, grammar, log_level=0, limits=_LIMITS
+        )
+        if matcher.is_error():  # perhaps from an interrupt, which must not be kept
+            return matcher
+        recent[grammar] = matcher
+        while len(recent) > _KEPT or sum(map(len, recent)) - len(grammar) > _KEPT_CHARACTERS:
+            del recent[next(iter(recent))]
+        return matcher.deep_copy()
 
 
 class _Automaton:
@@ -35,8 +59,7 @@ class _Automaton:
         self._restart()
 
     def _restart(self) -> None:
-        tokenizer = self._vocabulary.llguidance
-        self._matcher = llguidance.LLMatcher(tokenizer, self._grammar, log_level=0, limits=_LIMITS)
+        self._matcher = _compiled(self._grammar, self._vocabulary)
         self._tokens: Tokens = ()
 
     def _is_stuck(self) -> bool:

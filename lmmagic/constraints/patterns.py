@@ -5,6 +5,9 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable
 from decimal import Decimal
+from functools import cache
+
+import llguidance
 
 ANY = "/(?s:.*)/"
 NOTHING = r"/[^\s\S]/"
@@ -91,20 +94,21 @@ def numbers_above(bound: Decimal) -> str:
     return f"/{'|'.join(forms)}/"
 
 
-def digits_after(text: str) -> str:
-    """Texts that first differ from this one by a greater digit."""
-    return either(
-        f"/{escape(text[:index])}[{int(digit) + 1}-9](?s:.*)/"
-        for index, digit in enumerate(text)
-        if digit in "012345678"
-    )
-
-
 def compared(comparison: str, above: str, equal: str) -> str:
     at_least = either([above, equal])
     opposites = {"<=": above, "!=": equal, "<": at_least}
     terms = {">": above, "==": equal, ">=": at_least}
     return terms.get(comparison) or complement(opposites[comparison])
+
+
+def accepts(grammar: str, text: str) -> bool:
+    matcher = llguidance.LLMatcher(_bytes(), grammar, log_level=0)
+    return matcher.consume_tokens(list(text.encode())) and matcher.is_accepting()
+
+
+@cache
+def _bytes() -> llguidance.LLTokenizer:
+    return llguidance.LLTokenizer("byte")
 
 
 def _digits(number: Decimal) -> tuple[str, str]:

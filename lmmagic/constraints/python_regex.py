@@ -45,13 +45,18 @@ class Translation:
     depth: int = 0  # of the groups and repeats around the item that is being translated
 
 
-def translate(pattern: re.Pattern[str], method: str = "fullmatch") -> Translation:
-    """The texts on which `pattern.fullmatch`, `.match` or `.search` succeeds."""
+def translate(
+    pattern: re.Pattern[str], method: str = "fullmatch", skipped: int | None = None
+) -> Translation:
+    """The texts on which `pattern.fullmatch`, `.match` or `.search` succeeds.
+
+    A search finds its match within `skipped` characters, if that is given.
+    """
     tree = _parser.parse(pattern.pattern, pattern.flags)
     shortest, longest = tree.getwidth()
     result = Translation(shortest=shortest, length=longest if longest < 2**31 else shortest)
     items = list(tree)
-    before = "(?s:.*)" if method == "search" else ""
+    before = "" if method != "search" else f"(?s:.{{0,{skipped}}})" if skipped else "(?s:.*)"
     after = "" if method == "fullmatch" else "(?s:.*)"
     by_line = pattern.flags & re.MULTILINE
     if items and str(items[0][1]) in _STARTS and not (by_line and before):

@@ -126,7 +126,9 @@ class Reader:
                 annotation = subject.value(named) if subject.is_hole(first) else None
             case _:
                 return None
-        condition = annotation and hole_types.from_annotation(annotation, subject.after_space)
+        condition = annotation and hole_types.from_annotation(
+            annotation, subject.after_space, subject.setting
+        )
         return condition if isinstance(condition, Typed) else None
 
 

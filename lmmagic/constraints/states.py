@@ -12,7 +12,10 @@ import regex
 from lmmagic.constraints import atoms
 from lmmagic.constraints.conditions import And, Condition, Constant, Not, Or, Stop, Unknown
 from lmmagic.constraints.constraint import Constraint
+from lmmagic.constraints.dates import Moment
 from lmmagic.constraints.hole_types import Typed
+from lmmagic.constraints.numerals import Numeral
+from lmmagic.constraints.spans import Copied
 from lmmagic.trace import ClauseState
 
 # A pattern that fits the whole value can still backtrack without end on a part of it.
@@ -83,6 +86,8 @@ def _atom(atom: Condition, text: str, tokens: int) -> ClauseState:
             holds = atom.check(text, tokens)
             return ClauseState("", holds, not holds)
         case atoms.Number() | atoms.Date() | atoms.Characters():
+            return ClauseState("", atom.check(text, tokens))
+        case Numeral() | Moment() | Copied():
             return ClauseState("", atom.check(text, tokens))
         case atoms.Regex():
             return ClauseState("", _matches(atom, text))

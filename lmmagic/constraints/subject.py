@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from lmmagic.constraints import functions
 from lmmagic.constraints.conditions import Predicate
 from lmmagic.constraints.hole_types import Typed
+from lmmagic.constraints.setting import Setting
 from lmmagic.errors import ConstraintError
 from lmmagic.language.code import Expression, names_in
 from lmmagic.language.names import SPELLINGS
@@ -47,6 +48,7 @@ class Subject:
     finished: Mapping[str, Finished] = field(default_factory=dict)
     typed: Typed | None = None
     after_space: bool = False  # whether the prompt before the hole ends in white space
+    setting: Setting | None = None
     bindings: Mapping[str, Any] = field(default_factory=dict)  # of an unrolled any() or all()
 
     def is_hole(self, node: ast.expr) -> bool:

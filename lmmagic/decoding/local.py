@@ -16,7 +16,7 @@ from lmmagic.decoding import sampling
 from lmmagic.decoding.blank import Blank
 from lmmagic.decoding.cursor import END, Cursor
 from lmmagic.decoding.recording import record
-from lmmagic.decoding.recovery.numbers import number_before_full_stop
+from lmmagic.decoding.recovery.tails import before_tail, without_tail
 from lmmagic.decoding.scheduler import Task
 from lmmagic.decoding.scoring import score_tokens
 from lmmagic.decoding.session import Session
@@ -69,7 +69,8 @@ class LocalWriter(Writer):
         mask = self.allowed(cursor)
         tokens = mask & self.vocabulary.ordinary
         may_end, choices = bool(mask[self.vocabulary.end_tokens].any()), np.count_nonzero(tokens)
-        if choices + may_end < 2:
+        # A tail is never forced: " m" may begin "metres" as well as "million".
+        if choices + may_end < 2 and not (choices and before_tail(self, cursor)):
             if tried or not (choices or may_end):
                 return iter([])
             if may_end:
@@ -136,8 +137,8 @@ class LocalWriter(Writer):
         probabilities = self.annotate(model_step, cursor, mask, ending, logits)
         best = float(keys.max())
         wants_other = not tried and (model_step.masked_mass or 0) > 0.5
-        if wants_other and (number := number_before_full_stop(self, cursor)):
-            yield number
+        if wants_other and (shorter := without_tail(self, cursor)):
+            yield shorter
         for choice in tried:
             keys[ending if choice == END else choice] = -np.inf
         token = int(keys.argmax())

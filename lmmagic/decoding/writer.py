@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lmmagic.constraints.conditions import Predicate
+from lmmagic.constraints.constraint import Restatement
 from lmmagic.constraints.matcher import Matcher
 from lmmagic.constraints.subject import Finished
 from lmmagic.constraints.vocabulary import Vocabulary
@@ -31,6 +32,7 @@ class Filled:
     writer: Writer
     cursor: Cursor
     billed: Tokens  # the prompt and the value, for the next `Blank`
+    restatement: Restatement | None = None  # if the text is ambiguous, and so no value yet
 
 
 class Writer:
@@ -172,5 +174,7 @@ class Writer:
             )
         value, shown = self.constraint.result(text, count, self.last_character.isalnum())
         hole = replace(self.traced(cursor), value=value, text=shown, ended=cursor.ended)
-        judged = Finished(text, count, self.constraint.type_of(text, count))
-        return Filled(hole, judged, self, cursor, ())
+        hole = replace(hole, spans=self.constraint.excerpts(text, count))
+        standard = self.constraint.standard(text, count)
+        judged = Finished(standard, count, self.constraint.type_of(text, count))
+        return Filled(hole, judged, self, cursor, (), self.constraint.restatement(text, count))

@@ -129,6 +129,7 @@ class Branch:
         self.score = Score()
         self.scored: int | None = None  # how many segments the score covers, once a hole has ended
         self.billed: Tokens = ()
+        self.reopened: OpenHole | None = None  # a hole whose ambiguous value is to be restated
         self.holes_reached = 0
         self.visits: Counter[object] = Counter()  # of each hole
         self.retry_points: tuple[RetryPoint, ...] = ()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -23,13 +24,16 @@ from lmmagic.runtime.branch import Branch, Progress
 from lmmagic.runtime.decorators import LMQLDecorator, as_decorator, post
 from lmmagic.runtime.opening import OpenHole
 from lmmagic.runtime.stepping import advance
-from lmmagic.trace import Hole
+from lmmagic.trace import Hole, Text
 
 T = TypeVar("T")
 
 
 def next_hole(branch: Branch) -> Task[OpenHole | None]:
     """Run the program to a hole that a model must write, or to its end."""
+    if reopened := branch.reopened:
+        branch.reopened = None
+        return reopened
     while (opened := advance(branch)) and opened.distribution:
         try:
             yield from _distribute(branch, opened)
@@ -79,8 +83,20 @@ def as_branch(branch: Branch, task: Task[T]) -> Task[T]:
 def commit(branch: Branch, opened: OpenHole, filled: Filled) -> None:
     """Give the value to `branch`: the one that opened the hole, or a fork of it."""
     branch.billed = filled.billed
-    branch.run.report(Progress(branch, found=(opened, filled)))
     branch.score = branch.score.with_hole(filled.cursor.logprob, len(filled.hole.steps))
+    if again := filled.restatement:
+        added = Text("added", filled.hole.text + again.request, again.note)
+        branch.segments += (added,)
+        branch.reopened = replace(
+            opened,
+            segments=(*opened.segments, added),
+            constraint=again.constraint,
+            billed=filled.billed,
+            fallback=None,
+            notes=(*filled.hole.notes, again.note),
+        )
+        return
+    branch.run.report(Progress(branch, found=(opened, filled)))
     # A method, as in `[@log.append X]`, is bound to the list of the branch that opened the hole.
     evaluate = branch.stack[-1].interpreter.evaluate
     decorators = tuple(

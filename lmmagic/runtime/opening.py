@@ -12,6 +12,7 @@ from lmmagic.constraints import sizes
 from lmmagic.constraints.constraint import Clause, Constraint
 from lmmagic.constraints.hole_types import Typed, from_annotation
 from lmmagic.constraints.reader import Reader
+from lmmagic.constraints.setting import Setting
 from lmmagic.constraints.subject import Subject
 from lmmagic.decoding.blank import Blank
 from lmmagic.errors import ConstraintError
@@ -28,6 +29,10 @@ class Conjuncts:
 
     reader: Reader
     nodes: list[ast.expr]
+
+    def within(self, setting: Setting) -> Conjuncts:
+        subject = replace(self.reader.subject, setting=setting)
+        return replace(self, reader=replace(self.reader, subject=subject))
 
     def clauses(self, typed: Typed | None, after_space: bool) -> list[Clause]:
         subject = replace(self.reader.subject, typed=typed, after_space=after_space)
@@ -74,13 +79,14 @@ def build_constraint(
     annotation: Any,
     wheres: Iterable[Conjuncts],
     after_space: bool,
+    setting: Setting,
     inherited: Callable[[Typed | None], list[Clause]],
 ) -> Constraint:
     """The annotation, then the string's own where, the program's, and the caller's."""
     clauses, typed = [], None
     if spec.annotation:
         try:
-            condition = from_annotation(annotation, after_space)
+            condition = from_annotation(annotation, after_space, setting)
         except ConstraintError as error:
             error.location = spec.location
             raise
@@ -88,6 +94,7 @@ def build_constraint(
         written = spec.annotation.text  # a private name, as DSPy's holes have, tells users nothing
         shown = typed.name if typed and written.startswith("_") else written
         clauses.append(Clause(f"{spec.name}: {shown}", condition, spec.location))
+    wheres = [where.within(setting) for where in wheres]
     for where in wheres:
         typed = typed or where.reader.declared_type()
     for where in wheres:

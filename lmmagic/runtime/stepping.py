@@ -10,6 +10,7 @@ from lmmagic import limits
 from lmmagic.awaiting import settle
 from lmmagic.constraints.constraint import Clause, Constraint
 from lmmagic.constraints.hole_types import Typed
+from lmmagic.constraints.setting import Setting
 from lmmagic.constraints.subject import Finished
 from lmmagic.errors import LMMagicError
 from lmmagic.language.program import Checks, HoleSpec, Native, Prompt
@@ -123,7 +124,8 @@ def _open_hole(branch: Branch, spec: HoleSpec) -> OpenHole | None:
         caller, written = nested.CallerWhere(call, branch.stack[-2]), branch.segments[call.start :]
         return caller.inherited(interpreter.program, spec.name, written, typed, after_space)
 
-    constraint = opening.build_constraint(spec, annotation, wheres, after_space, inherited)
+    setting = Setting.of(branch.segments, interpreter.lookup)
+    constraint = opening.build_constraint(spec, annotation, wheres, after_space, setting, inherited)
     branch.note(where=tuple(constraint.clauses))
     return amend(branch, opened(constraint, billed=branch.billed))
 

@@ -177,7 +177,7 @@ class Pet:
         ('[X]" where X in [" a", " b"]', '{"value": " b"}', " b", {"enum": [" a", " b"]}),
         ('[X: int]" where 1 <= X < 6', '{\n"value":4}', 4, {"minimum": 1, "exclusiveMaximum": 6}),
         ('[X: int]"', "7", 7, {"type": "integer"}),
-        ('[X: float]"', '{"value": 3.141592653589793}', 3.1415926536, {"type": "number"}),
+        ('[X: float]"', '{"value": 3.141592653589793}', 3.141592653589793, {"type": "number"}),
         (r'[X]" where REGEX(X, r"\d+")', '{"value": "12"}', "12", {"pattern": "^([0-9]+)$"}),
         (r'[X]" where REGEX(X, r"\w+")', '{"value": "a"}', "a", {"pattern": None}),
         ('[X: list[Pet]]" where len(X) < 2', '{"value":[{"age":1,"name":"é"}]}', [Pet("é", 1)], {"maxItems": 1}),

@@ -11,9 +11,7 @@ import re
 from dataclasses import replace
 
 from lmmagic.constraints import lookahead
-from lmmagic.constraints.atoms import Options, Shape, Viewed
-from lmmagic.constraints.conditions import Not
-from lmmagic.constraints.constraint import Clause
+from lmmagic.constraints.atoms import Shape, Viewed
 from lmmagic.constraints.hole_types import Typed
 from lmmagic.constraints.vocabulary import END_BYTE
 from lmmagic.decoding.blank import Blank
@@ -53,8 +51,7 @@ class CompletingWriter(ServedWriter):
             self._openings = [found[0] for text in short if (found := _OPENING.match(text))]
         elif start and short:
             self._takes_runner_up = len(short) == len(self.rejected) <= _RUNNERS_UP
-            others = [*self.constraint.clauses, Clause("", Not(Options(short)))]
-            start = start.under(self.constraint.keeping(others))
+            start = start.under(self.constraint.excluding(short))
             return None if start.matcher.is_empty() else start
         return start
 

@@ -9,11 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lmmagic.constraints.atoms import Number, Options, Regex, Viewed
+from lmmagic.constraints import dates, spans
 from lmmagic.constraints.constraint import Constraint
-from lmmagic.constraints.grammars import Json, closed_schema, narrowed
-from lmmagic.constraints.hole_types import Typed
-from lmmagic.models.servers.chatting import objects_in
+from lmmagic.constraints.shapes import shape_of
 
 _MAX_ENUM = 250  # OpenAI's limits tighten beyond this
 _DEFINITIONS = ("$defs", "definitions")
@@ -21,7 +19,10 @@ _WRAPPING = re.compile(r'\s*\{\s*"value"\s*:\s*"?(.*?)"?\s*\}\s*', re.DOTALL)
 _PLAIN_PATTERN = re.compile(
     r"\^([\w ,:;@=/|).-]|\((?!\?)|\\\.|\[\^?[\w .,-]+\]|([*+?]|\{\d{1,3}(,\d{0,3})?\})(?![*+?]))*\$"
 )
-_KEYWORDS = {">=": "minimum", "<=": "maximum", ">": "exclusiveMinimum", "<": "exclusiveMaximum"}
+_SCHEMA_MAPS = ("properties", "patternProperties", *_DEFINITIONS)
+_SUBSCHEMAS = ("items", "prefixItems", "additionalProperties")
+_COMBINED = {"allOf", "anyOf", "oneOf", "$ref", "if"}
+_COPIED = "Copied word for word from the text."
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,9 @@ class Format:
             value = value["value"]
         if isinstance(value, str) and not self.is_json:
             return value
-        if isinstance(value, float) and not self.is_json:
-            return f"{value:.10f}".rstrip("0").removesuffix(".")  # as a float hole is written
-        return json.dumps(self._ordered(value), ensure_ascii=False)
+        if isinstance(value, float) and value.is_integer() and abs(value) < 1e16:
+            value = value if self.is_json else int(value)
+        return json.dumps(value, ensure_ascii=False)
 
     def tokens(self, pieces: Sequence[str]) -> int:
         """How many of a reply's pieces hold some of the value."""
@@ -65,36 +66,40 @@ class Format:
         edges = itertools.pairwise(itertools.accumulate(map(len, pieces), initial=0))
         return sum(start < high and end > low for start, end in edges)
 
-    def _ordered(self, value: Any) -> Any:
-        """With keys in the schema's order, which is the one layout that a typed hole has."""
-        if isinstance(value, list):
-            return [self._ordered(item) for item in value]
-        if not isinstance(value, dict):
-            return value
-        orders = (one.get("properties", {}) for one in objects_in(self.value))
-        order = min((o for o in orders if value.keys() <= o.keys()), key=len, default=value)
-        return {key: self._ordered(value[key]) for key in order if key in value}
-
 
 def format_of(constraint: Constraint) -> Format | None:
     """It admits every valid value, and None stands for free text."""
-    parts = [part.atom if isinstance(part, Viewed) else part for part in constraint.required]
-    typed = next((part for part in parts if isinstance(part, Typed)), None)
-    if typed and isinstance(shape := typed.shape, Json):
-        shape = narrowed(shape, parts)
-        return Format(_plain_patterns(closed_schema(shape.schema)), is_json=True)
-    shapes = [*parts, *([typed.shape] if typed else [])]
-    for options in (part for part in shapes if isinstance(part, Options)):
-        if 0 < len(options.values) <= _MAX_ENUM:
-            return Format({"type": "string", "enum": list(options.values)})
-    if typed and typed.family == "number":
-        numbers = [p for p in shapes if isinstance(p, Number) and p.comparison in _KEYWORDS]
-        bounds = {_KEYWORDS[n.comparison]: n.bound for n in numbers if type(n.bound) is int}
-        return Format({"type": "number" if typed.name == "float" else "integer", **bounds})
-    for regex in (p for p in shapes if isinstance(p, Regex) and p.method == "fullmatch"):
-        pattern = f"^({regex.compiled.pattern})$"
-        return Format(_plain_patterns({"type": "string", "pattern": pattern}))
-    return None
+    if not (shape := shape_of(constraint, with_predicates=False)) or shape.kind == "grammar":
+        return None
+    if shape.kind == "options":
+        is_short = 0 < len(shape.options) <= _MAX_ENUM
+        return Format({"type": "string", "enum": list(shape.options)}) if is_short else None
+    if shape.schema is not None:
+        is_json = shape.kind in ("json", "call", "tools")
+        return Format(_plain_patterns(_closed(shape.schema)), is_json)
+    if shape.kind == "regex":
+        return Format(_plain_patterns({"type": "string", "pattern": f"^({shape.pattern})$"}))
+    form = _COPIED if shape.kind == "span" else f"A {shape.kind}, as {dates.FORMS[shape.kind]}."
+    return Format({"type": "string", "description": form})
+
+
+def _closed(schema: Any) -> Any:
+    """Without room for keys that it does not name, unless other schemas add theirs to it."""
+    if isinstance(schema, list):
+        return [_closed(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    is_shared = "properties" in schema and schema.keys() & _COMBINED
+    inner = _SUBSCHEMAS if is_shared else (*_SUBSCHEMAS, "anyOf", "oneOf")
+    closed = {key: _closed(value) if key in inner else value for key, value in schema.items()}
+    for key in set(_SCHEMA_MAPS) & set(schema):
+        closed[key] = {name: _closed(one) for name, one in schema[key].items()}
+    named = schema.get("properties")
+    if named is not None and not is_shared and set(schema.get("required", ())) <= set(named):
+        closed.setdefault("additionalProperties", False)
+    if closed.pop(spans.MARK, False):
+        closed["description"] = f"{closed.get('description', '')} {_COPIED}".strip()
+    return closed
 
 
 def _plain_patterns(schema: Any) -> Any:

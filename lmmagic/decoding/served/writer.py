@@ -14,7 +14,7 @@ from lmmagic.constraints.matcher import Matcher
 from lmmagic.constraints.vocabulary import END_BYTE, Mask, byte_vocabulary
 from lmmagic.decoding.blank import Blank
 from lmmagic.decoding.cursor import Cursor
-from lmmagic.decoding.recovery.numbers import number_before_full_stop
+from lmmagic.decoding.recovery.tails import without_tail
 from lmmagic.decoding.scheduler import Task, next_of
 from lmmagic.decoding.session import Session
 from lmmagic.decoding.writer import Watch, Writer
@@ -90,8 +90,8 @@ class ServedWriter(Writer):
 
     def _strayed(self, cursor: Cursor, word: str) -> Cursor | None:
         """The ended value, if the word that does not fit shows that the model has moved on."""
-        if not word[:1].isdigit() and (number := number_before_full_stop(self, cursor)):
-            return number
+        if shorter := without_tail(self, cursor):
+            return shorter
         if not (word and (mask := self.mask(cursor))[END_BYTE]):
             return None
         constraint, vocabulary = cursor.matcher.constraint, byte_vocabulary(word)
