@@ -28,6 +28,7 @@ _ROWS_AT_ONCE = 512  # each row holds a number for every token of the vocabulary
 class ScoringResult:
     continuations: list[Any]
     token_scores: list[NDArray[np.float64]]
+    prompt: str = ""
 
     def scores(self, agg: str = "sum") -> NDArray[np.float64]:
         """Each continuation's log-probability: the "sum", the "mean", or length-"normalized"."""
@@ -94,7 +95,7 @@ def score_values(
         prompt = session.encode(segments, max(map(len, continuations), default=0), bool(lead))
         scores = yield from score_tokens(session, [(prompt, tokens) for tokens in continuations])
     bill(session, prompt, map(len, scores))
-    return ScoringResult(list(values), [np.array(some) for some in scores])
+    return ScoringResult(list(values), [np.array(some) for some in scores], session.text(segments))
 
 
 def space_before(session: Session, segments: Sequence[Segment]) -> str:

@@ -5,8 +5,9 @@ from lmmagic.api.writers import BaseOutputWriter, PrintingOutputWriter
 from lmmagic.api.writers import StreamingOutputWriter as stream
 from lmmagic.decoding.scoring import ScoringResult
 from lmmagic.lmql import decorators, demo, http, lib, ops, runtime
+from lmmagic.lmql.builder import QueryBuilder
 from lmmagic.lmql.llm import LLM, generate, generate_sync, model, score, score_sync
-from lmmagic.lmql.queries import F, certificate, query, run, run_file, run_sync
+from lmmagic.lmql.queries import F, certificate, main, query, run, run_file, run_sync
 from lmmagic.models.registry import set_default_model
 from lmmagic.trace import Result as LMQLResult
 
@@ -19,6 +20,7 @@ __all__ = [
     "BaseOutputWriter",
     "F",
     "LMQLResult",
+    "QueryBuilder",
     "ScoringResult",
     "certificate",
     "decorators",
@@ -28,6 +30,7 @@ __all__ = [
     "headless",
     "http",
     "lib",
+    "main",
     "model",
     "ops",
     "printing",

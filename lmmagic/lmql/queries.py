@@ -11,7 +11,7 @@ from typing import Any
 
 from lmmagic.api.certificates import Certificate
 from lmmagic.api.queries import Query
-from lmmagic.awaiting import in_thread
+from lmmagic.awaiting import in_thread, settle
 from lmmagic.decoding.scheduler import drive
 from lmmagic.language.parser import parse
 from lmmagic.trace import Result
@@ -86,6 +86,11 @@ def run_sync(source: str, /, *arguments: Any, **keywords: Any) -> Any:
 async def run_file(path: str | os.PathLike[str], /, *arguments: Any, **keywords: Any) -> Any:
     program = parse(Path(path).read_text(encoding="utf-8-sig"), filename=os.fspath(path))
     return await in_thread(partial(Query(program), *arguments, **keywords))
+
+
+def main(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """Call a query or an async function and wait for its value, under a running event loop too."""
+    return settle(function(*arguments, **keywords))
 
 
 def certificate(tracer: Certificate) -> Certificate:

@@ -269,3 +269,25 @@ def test_fetch_and_wiki_against_a_local_server(monkeypatch):
         assert lmmagic.run(source, url=url) == wiki("Po&action=edit") == "A river."
         server.shutdown()
     assert paths[0] == "/?q=a%20b" and "gsrsearch=Po%26action%3Dedit" in paths[1]
+
+
+def test_a_query_is_built_clause_by_clause(default_model):
+    builder = lmql.QueryBuilder().set_decoder("sample", n=2).set_prompt('Say "{word}"\n[A]')
+    built = builder.set_where('A == "a" or A == "b"').set_where('A != "a"').build()
+    assert [r.prompt for r in built.run_sync(word="Hi")] == ['Say "Hi"\nb'] * 2
+    built = lmql.QueryBuilder().set_prompt("Hi [A]").set_model("random").set_decoder()
+    built = built.set_distribution("A", '["x", "y"]').build()
+    assert built.query_string == 'argmax "Hi [A]" from "random" distribution A in ["x", "y"]'
+    assert lmql.main(built.run).distribution_values == ["x", "y"]
+    for mistake in lmql.QueryBuilder().build, lambda: builder.set_prompt("Again"):
+        with pytest.raises(lmmagic.OptionError, match="prompt"):
+            mistake()
+    with pytest.raises(lmmagic.OptionError, match="argmax"):
+        builder.set_decoder("argmx")
+
+
+def test_main_waits_for_a_query_under_a_running_loop(default_model):
+    async def caller():
+        return lmql.main(lmql.query('"Hi {name}\\n[A]" where STOPS_AT(A, ".")'), name="Ada")
+
+    assert asyncio.run(caller()).A == "yes."
