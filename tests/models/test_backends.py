@@ -4,7 +4,6 @@ import dataclasses
 import datetime
 import os
 import re
-import shutil
 import subprocess
 import sys
 from typing import Literal
@@ -27,14 +26,8 @@ def gguf(precision="bf16"):
     return gguf_of(SMALL, precision)
 
 
-def require_server():
-    if not shutil.which("llama-server") and not os.environ.get("CI"):
-        pytest.skip("llama-server is not on PATH")
-
-
 @pytest.fixture(scope="module")
 def served():
-    require_server()
     with llama_server(gguf("q8_0"), *SETTINGS) as (url, _):
         yield url
 
@@ -192,7 +185,6 @@ def test_a_server_s_client_never_imports_torch(served):
 
 
 def test_killing_the_server_loses_no_finished_row():
-    require_server()
     with llama_server(gguf("q8_0"), *SETTINGS) as (url, process):
         finished = {}
 

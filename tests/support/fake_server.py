@@ -5,6 +5,7 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import jinja2
 import llguidance
 import numpy as np
 from llguidance.gbnf_to_lark import gbnf_to_lark
@@ -34,6 +35,8 @@ class FakeServer(ThreadingHTTPServer):
         self.requests = []  # the path, headers and body of each
         self.fault = lambda handler, body: False
         self.obeys_grammars = True
+        self.template = TEMPLATE
+        self.reasoning_end = ""  # as vLLM's reasoning parser, it applies no grammar before this
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     @property
@@ -52,7 +55,7 @@ class FakeServer(ThreadingHTTPServer):
         toy, prompt, tokens = self.toy, self.tokenize(body["prompt"]), []
         grammar = body.get("grammar") or body.get("structured_outputs", {}).get("grammar")
         matcher = None
-        if grammar and self.obeys_grammars:
+        if grammar and self.obeys_grammars and self.reasoning_end in body["prompt"]:
             matcher = llguidance.LLMatcher(toy.vocabulary.llguidance, gbnf_to_lark(grammar))
             assert not matcher.is_error(), matcher.get_error()
         random = np.random.default_rng(body["seed"])
@@ -96,7 +99,7 @@ class _Handler(BaseHTTPRequestHandler):
         server = self.server
         server.requests.append((self.path, self.headers, None))
         if self.path.startswith("/props"):
-            return self.send(200, {"chat_template": TEMPLATE})
+            return self.send(200, {"chat_template": server.template})
         window = server.toy and server.toy.context_window
         sizes = {"max_model_len": window} if server.owner == "vllm" else {"meta": {"n_ctx": window}}
         cards = [{"id": name, "owned_by": server.owner, **sizes} for name in server.models]
@@ -112,8 +115,8 @@ class _Handler(BaseHTTPRequestHandler):
                 getattr(self, self.path.strip("/").replace("/", "_").replace("-", "_"))(body)
 
     def template(self, body):
-        turns = "".join(f"{SPECIAL}{m['role']}\n{m['content']}\n" for m in body["messages"])
-        return turns + f"{SPECIAL}assistant\n" * body["add_generation_prompt"]
+        variables = {**body["chat_template_kwargs"], "tools": body["tools"]}
+        return jinja2.Template(self.server.template).render(**body | variables)
 
     def tokenize(self, body):
         field = "prompt" if self.server.owner == "vllm" else "content"

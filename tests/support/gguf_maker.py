@@ -95,8 +95,11 @@ _LAYERS = {
 }
 
 
-def write_tiny(path, architecture):
-    """Random weights with a SentencePiece tokenizer. Gemma's window slides, and Mamba recurs."""
+def write_tiny(path, architecture, template=None, tags=()):
+    """Random weights with a SentencePiece tokenizer. Gemma's window slides, and Mamba recurs.
+
+    Its prompts begin with a start token. `tags` are user-defined tokens.
+    """
     writer = gguf.GGUFWriter(path, architecture)
     writer.add_block_count(2)
     writer.add_context_length(2048)
@@ -112,10 +115,12 @@ def write_tiny(path, architecture):
     writer.add_ssm_time_step_rank(4)
 
     words = ["▁", "a", "b", "▁a", "▁b"]
-    tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *words]
+    tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *words, *tags]
     writer.add_tokenizer_model("llama")
     writer.add_token_list(tokens)
-    writer.add_token_types([2, 3, 3, *[6] * 256, *[1] * len(words)])
+    writer.add_token_types([2, 3, 3, *[6] * 256, *[1] * len(words), *[4] * len(tags)])
+    if template:
+        writer.add_chat_template(template)
     writer.add_token_scores([0.0] * len(tokens))
 
     random = np.random.default_rng(0)

@@ -19,12 +19,11 @@ from lmmagic.decoding.served.writer import WORDS, Answer, ServedWriter
 from lmmagic.decoding.session import Session
 from lmmagic.decoding.writer import Watch
 from lmmagic.errors import ModelError
-from lmmagic.models.servers.chatting import ChatServer
+from lmmagic.models.servers.chatting import THINKING_TOKENS, ChatServer
 from lmmagic.models.servers.server import Sampling
 
 _CONTINUE_TEXT = "Continue the user's text from exactly where it stops. Write only what comes next."
 _CONTINUE_TURN = "Continue your message from exactly where it stops. Write only what comes next."
-_THINKING = 4096  # tokens beyond the budget, since an API counts those that a model thinks in
 _PLACES = {"anywhere": "contain", "start": "begin with", "end": "end with"}
 
 
@@ -54,16 +53,16 @@ class ChatWriter(ServedWriter):
     def _ask(self, cursor: Cursor, strays: list[str], sampling: Sampling) -> Cursor | None:
         if cursor.data:
             return self.finish(cursor, "constraint")
-        messages = list(self._messages)
+        messages, as_data = list(self._messages), self._server.encoder.as_data
         for failed in self.rejected[-2:]:
-            messages.append({"role": "assistant", "content": failed.text or "…"})
-            messages.append({"role": "user", "content": self._complaint(failed)})
+            messages.append({"role": "assistant", "content": as_data(failed.text) or "…"})
+            messages.append({"role": "user", "content": as_data(self._complaint(failed))})
         schema = self._format.schema if self._format else None
         if schema:
             asked = f"\n\nAnswer with JSON of this schema: {json.dumps(schema, ensure_ascii=False)}"
-            messages[-1] = {**messages[-1], "content": messages[-1]["content"] + asked}
+            messages[-1] = {**messages[-1], "content": messages[-1]["content"] + as_data(asked)}
         is_bounded = self.at_budget == "constraint" and not schema
-        self._max_tokens = self.budget + (0 if is_bounded else _THINKING)
+        self._max_tokens = self.budget + (0 if is_bounded else THINKING_TOKENS)
         work = self._server.chat(messages, schema, replace(sampling, max_tokens=self._max_tokens))
         self._answer = Answer(self._server.start(work), self.session.usage, cursor)
         self._reply: tuple[str, int] = "", 0  # the value's text and tokens, as far as they are read

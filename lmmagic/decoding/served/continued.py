@@ -20,6 +20,7 @@ from lmmagic.decoding.scheduler import Task
 from lmmagic.decoding.served.writer import WORDS, Answer, ServedWriter
 from lmmagic.decoding.session import Session
 from lmmagic.decoding.writer import Watch
+from lmmagic.errors import ConstraintError
 from lmmagic.models.servers.completing import CompletingServer
 from lmmagic.models.servers.server import Sampling
 from lmmagic.trace import Text
@@ -42,6 +43,13 @@ class CompletingWriter(ServedWriter):
         self._takes_runner_up = False  # the next best value, with no need of chance
         self._lead = ""  # the prompt's last space, which the answer writes again
         self._unpaid = 0  # tokens of the answer that are no part of the value
+        self._ignores_grammar = False
+
+    def failure(self, failed: Cursor, problem: str) -> ConstraintError:
+        error = super().failure(failed, problem)
+        if self._ignores_grammar and self._server.grammar_advice:
+            error.advice = self._server.grammar_advice
+        return error
 
     def restart(self, rejected: Cursor) -> Cursor | None:
         """Chance alone seldom moves a small model off a short answer, so that is ruled out."""
@@ -57,7 +65,8 @@ class CompletingWriter(ServedWriter):
 
     def _ask(self, cursor: Cursor, strays: list[str], sampling: Sampling) -> Cursor | None:
         # A stray that comes again shows a server that ignores the grammar.
-        if len(strays) > _STRAYS or len(set(strays)) < len(strays) - 1:
+        self._ignores_grammar = len(set(strays)) < len(strays) - 1
+        if len(strays) > _STRAYS or self._ignores_grammar:
             return self.finish(cursor, "cut")
         encoder, segments = self._server.encoder, self.blank.segments
         prompt = encoder.sent((*segments, Text("inserted", cursor.text))) or "\n"  # none takes ""

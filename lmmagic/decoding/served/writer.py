@@ -43,6 +43,7 @@ class Answer:
         piece = yield from next_of(self.call)
         if piece and piece.restarts:
             self.last, self.texts, self.followed = Piece(), [], self.start.data
+            self._usage.requests += 1
         elif piece:
             self._count(self.last, -1)
             self._count(piece, 1)

@@ -1,50 +1,90 @@
-"""Servers that answer chat messages, at most under a JSON Schema: hosted APIs and Ollama."""
+"""Servers that answer chat messages, at most under a JSON Schema: hosted APIs, for example."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from dataclasses import asdict, fields
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import asdict, fields, replace
+from functools import cached_property
 from typing import Any
 
+from lmmagic.models.chat_template import Message
 from lmmagic.models.servers.calls import Work
 from lmmagic.models.servers.server import Piece, Refusal, Sampling, Server
 
 # With no tokenizer to ask: the forms that the chat templates of open models use.
-_SPECIAL = re.compile(r"<[|｜].+[|｜]>|<(start|end)_of_turn>|\[/?(INST|SYSTEM_PROMPT)\]")
+_SPECIAL = re.compile(
+    r"<.*[|｜].*>"
+    r"|</?(s|bos|eos|pad|unk|SYS|think|tools?(_\w+)?|(start|end)_of_\w+|(SPECIAL|extra_id)_\d+)>"
+    r"|\[/?(INST|SYSTEM_PROMPT|THINK|ARGS|\w*TOOL\w*)\]"
+)
+_THOUGHT_TAGS = {
+    "<think>": "</think>",
+    "<thought>": "</thought>",
+    "[THINK]": "[/THINK]",
+    "<|channel>": "<channel|>",
+}
+THINKING_TOKENS = 4096  # beyond a hole's budget, since an API counts those that a model thinks in
 _NOT_IN_THE_API = ("top_k", "repetition_penalty")
+_NEEDED = ("messages", "max_completion_tokens")
+_UNNOTED = ("max_tokens", "stream_options")  # the answer is the same without them
 
 
 class ChatServer(Server):
     kind = "a chat API"
+    _thinks_first = False
 
     def chat(
-        self, messages: list[dict[str, str]], schema: dict[str, Any] | None, sampling: Sampling
+        self, messages: list[Message], schema: dict[str, Any] | None, sampling: Sampling
+    ) -> Work[Piece]:
+        """The answer without its thought. One that was all thought is asked for with more room."""
+        is_tight = sampling.max_tokens < THINKING_TOKENS
+        if is_tight and not self._thinks_first:
+            has_text, last = False, Piece()
+            with closing(_without_thought(self._answer(messages, schema, sampling))) as pieces:
+                for last in pieces:
+                    has_text |= bool(last.text)
+                    yield last
+            if has_text or last.ending != "length":
+                return
+            self._thinks_first = True
+            yield Piece(restarts=True)
+        roomy = replace(sampling, max_tokens=sampling.max_tokens + THINKING_TOKENS * is_tight)
+        yield from _without_thought(self._answer(messages, schema, roomy))
+
+    @cached_property
+    def _refused(self) -> set[tuple[str, str]]:
+        """Fields that this model does not take: with the value, where others may be taken."""
+        return set()
+
+    def _answer(
+        self, messages: list[Message], schema: dict[str, Any] | None, sampling: Sampling
     ) -> Work[Piece]:
         """Models differ in the fields that they take, so one that is refused is left out."""
         body = self._body(sampling) | {"messages": messages}
         if schema:
             described = {"name": "value", "schema": schema, "strict": _is_strict(schema)}
             body["response_format"] = {"type": "json_schema", "json_schema": described}
+        for field in list(body.keys() - _NEEDED):
+            if not self._refused.isdisjoint([(field, ""), (field, repr(body[field]))]):
+                yield _leave_out(field, body)
+        suspects: set[tuple[str, str]] = set()
         while True:
             try:
-                yield from self._write("/chat/completions", body)
+                with closing(self._write("/chat/completions", body)) as pieces:
+                    for piece in pieces:
+                        self._refused.update(suspects)  # only an answer shows what the fault was
+                        yield piece
                 return
             except Refusal as refusal:
-                field = refusal.field or "response_format"
-                if refusal.status != 400 or field not in body or field == "messages":
+                if not (field := _blamed(refusal, body)):
                     raise
-                if field.startswith("max_"):
-                    if field == "max_completion_tokens":
-                        raise
-                    body["max_completion_tokens"] = body.pop(field)
-                    continue
-                del body[field]
-            yield Piece(note=f"The server refused {field}, so it was left out.")
+                suspects.add((field, repr(body[field]) if _is_of_value(field, refusal) else ""))
+            yield replace(_leave_out(field, body), restarts=True)
 
     def _body(self, sampling: Sampling) -> dict[str, Any]:
-        defaults = {field.name: field.default for field in fields(Sampling)}
-        body = {name: value for name, value in asdict(sampling).items() if value != defaults[name]}
+        body = changed_fields(sampling) | {"stream_options": {"include_usage": True}}
         for name in body.keys() & _NOT_IN_THE_API:
             raise self.cannot(f"sample with {name}")
         if self._connection.address.is_openai:
@@ -53,6 +93,62 @@ class ChatServer(Server):
 
     def _is_special(self, spelling: str) -> bool:
         return bool(_SPECIAL.fullmatch(spelling))
+
+
+def changed_fields(sampling: Sampling) -> dict[str, Any]:
+    defaults = {field.name: field.default for field in fields(Sampling)}
+    return {name: value for name, value in asdict(sampling).items() if value != defaults[name]}
+
+
+def _blamed(refusal: Refusal, body: Mapping[str, Any]) -> str | None:
+    """OpenAI gives the field as `param`. Gemini and Mistral name it only in their message."""
+    if refusal.status not in (400, 422):
+        return None
+    named = re.findall(r"\w+", refusal.field) or re.findall(r"\w+", refusal.message)
+    suspects = named[:1] if refusal.field else [*named, "response_format"]
+    return next((name for name in suspects if name in body and name not in _NEEDED), None)
+
+
+def _is_of_value(field: str, refusal: Refusal) -> bool:
+    """Whether the server may take the field with another value."""
+    if field == "response_format":
+        return bool(re.search(r"\bschema\b", refusal.message))
+    return field not in ("seed", *_UNNOTED)
+
+
+def _leave_out(field: str, body: dict[str, Any]) -> Piece:
+    value = body.pop(field)
+    if field == "max_tokens":
+        body["max_completion_tokens"] = value
+    return Piece(
+        note="" if field in _UNNOTED else f"The server refused {field}, so it was left out."
+    )
+
+
+def _without_thought(pieces: Work[Piece]) -> Work[Piece]:
+    """A server with no reasoning parser leaves the thought at the start of the content."""
+    held: str | None = ""  # None once the answer has begun
+    with closing(pieces):
+        for piece in pieces:
+            held = "" if piece.restarts else held
+            if held is None:
+                yield piece
+                continue
+            held += piece.text
+            answer = _after_thought(held, piece.ending is not None)
+            held = None if answer else held
+            yield replace(piece, text=answer)
+
+
+def _after_thought(content: str, is_whole: bool) -> str:
+    """Empty while the content is, or may yet be, only a thought."""
+    bare = content.lstrip()
+    for opening, closing_tag in _THOUGHT_TAGS.items():
+        if bare.startswith(opening):
+            return bare.partition(closing_tag)[2].lstrip()
+        if opening.startswith(bare) and not is_whole:
+            return ""
+    return content
 
 
 def objects_in(schema: Any) -> Iterator[dict[str, Any]]:

@@ -11,6 +11,7 @@ from urllib.parse import quote
 import pydantic
 
 from lmmagic.models.chat_template import ChatTemplate, Message, from_jinja
+from lmmagic.models.control_tokens import used_by
 from lmmagic.models.servers.calls import Work
 from lmmagic.models.servers.prompts import ANCHOR, for_the_api
 from lmmagic.models.servers.server import Piece, Refusal, Sampling, Server
@@ -78,9 +79,7 @@ class CompletingServer(Server):
     ) -> Work[dict[str, float]]:
         tokens = [*self.encoder.encode(segments, without_space)]
         tokens += self.encoder.continuation(continuation)
-        found = self._logprobs(tokens, max_tokens=1, logprobs=_MOST_LOGPROBS)
-        llamas = {one.token: one.logprob for step in found.content for one in step.top_logprobs}
-        yield llamas or next(filter(None, found.top_logprobs), {})
+        yield self._likeliest(tokens)
 
     def tokenize(self, text: str, has_start: bool) -> list[int]:
         return self._remembered_tokens(text, has_start)
@@ -88,6 +87,9 @@ class CompletingServer(Server):
     @cached_property
     def _remembered_tokens(self) -> Callable[[str, bool], list[int]]:
         return lru_cache(64)(lambda text, has_start: self._tokenize(text, has_start).tokens)
+
+    def _is_one_token(self, text: str) -> bool:
+        return len(self.tokenize(ANCHOR + text, False)) == len(self.tokenize(ANCHOR, False)) + 1
 
     def _own_route(self, route: str, fields: Mapping[str, Any], shape: type[Reply]) -> Reply:
         """The routes that OpenAI's API lacks lie beside /v1."""
@@ -102,6 +104,9 @@ class CompletingServer(Server):
     def _tokenize(self, text: str, has_start: bool) -> _Tokens:
         raise NotImplementedError
 
+    def _likeliest(self, prompt: list[int]) -> dict[str, float]:
+        raise NotImplementedError
+
     def _scores(self, prompt: list[int], tokens: list[int]) -> Work[list[float]]:
         raise NotImplementedError
 
@@ -113,6 +118,7 @@ class LlamaServer(CompletingServer):
         self, prompt: str, is_chat: bool, grammar: str | None, sampling: Sampling
     ) -> Work[Piece]:
         fields = asdict(sampling) | {"min_p": 0, "timings_per_token": True}
+        fields["stream_options"] = {"include_usage": True}
         fields["repeat_penalty"] = fields.pop("repetition_penalty")
         fields |= {"grammar": grammar} if grammar else {}
         return self._write("/completions", fields | {"prompt": self._without_start(prompt)})
@@ -142,8 +148,18 @@ class LlamaServer(CompletingServer):
         return from_jinja(source, given.bos_token, given.eos_token) if source else None
 
     def _is_special(self, spelling: str) -> bool:
+        """It takes user-defined tokens for plain text, so those are told by their spelling."""
+        is_tag = "|" in spelling or used_by(self._properties.chat_template, {0: spelling})
+        if is_tag and self._is_one_token(spelling):
+            return True
         plain = self._own_route("/tokenize", {"content": spelling, "parse_special": False}, _Tokens)
         return plain.tokens != self.tokenize(spelling, False)
+
+    def _likeliest(self, prompt: list[int]) -> dict[str, float]:
+        """A letter is forced, since it fails where its own choice is part of a character."""
+        forcing = {"max_tokens": 1, "logit_bias": [[self.tokenize("a", False)[-1], _FORCING_BIAS]]}
+        steps = self._logprobs(prompt, logprobs=_MOST_LOGPROBS, **forcing).content
+        return {one.token: one.logprob for step in steps for one in reversed(step.top_logprobs)}
 
     def _scores(self, prompt: list[int], tokens: list[int]) -> Work[list[float]]:
         """It scores no prompt, but reports the unbiased probability of a token that is forced."""
@@ -157,6 +173,11 @@ class LlamaServer(CompletingServer):
 
 class VLLM(CompletingServer):
     kind = "vLLM"
+    grammar_advice = (
+        "With --reasoning-parser, vLLM applies no grammar until the prompt has closed a thought. "
+        "Put the hole in an {:assistant} turn, or start vLLM with "
+        "--structured-outputs-config.enable_in_reasoning=True."
+    )
 
     def complete(
         self, prompt: str, is_chat: bool, grammar: str | None, sampling: Sampling
@@ -172,8 +193,7 @@ class VLLM(CompletingServer):
 
     def _is_special(self, spelling: str) -> bool:
         """It does not say, so any tag that is one token counts."""
-        size = len(self.tokenize(ANCHOR + spelling, False)) - len(self.tokenize(ANCHOR, False))
-        return size == 1
+        return self._is_one_token(spelling)
 
     def _template(self) -> ChatTemplate:
         return ChatTemplate(self._apply_template)
@@ -189,6 +209,10 @@ class VLLM(CompletingServer):
                 raise
             raise ValueError(refusal.message) from None  # as a template in this process refuses
         return self._own_route("/detokenize", {"tokens": tokens}, _Prompt).prompt
+
+    def _likeliest(self, prompt: list[int]) -> dict[str, float]:
+        found = self._logprobs(prompt, max_tokens=1, logprobs=_MOST_LOGPROBS)
+        return next(filter(None, found.top_logprobs), {})
 
     def _scores(self, prompt: list[int], tokens: list[int]) -> Work[list[float]]:
         echoed = self._logprobs(prompt + tokens, max_tokens=0, echo=True).token_logprobs

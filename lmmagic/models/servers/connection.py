@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import openai
@@ -47,15 +48,25 @@ class Connection:
         return self._read(self._send(path, body), shape)
 
     def stream(
-        self, path: str, body: Mapping[str, Any], shape: type[Reply]
+        self,
+        path: str,
+        body: Mapping[str, Any],
+        shape: type[Reply],
+        from_line: Callable[[Any], Any] | None = None,
     ) -> Iterator[Reply | None]:
-        """The events of an answer. None says that it broke off, and now begins again."""
+        """The events of an answer. None says that it broke off, and now begins again.
+
+        `from_line` is for a server that streams JSON lines, and makes an event of each.
+        """
         for retry in range(self._max_retries + 1):
             if retry:
                 yield None
                 time.sleep(_FIRST_PAUSE * 2 ** min(retry - 1, 5))
             is_whole, reason = False, "it ended early"
             with self._send(path, {**body, "stream": True}) as events:
+                if from_line:
+                    lines = filter(None, events.response.iter_lines())
+                    events = map(from_line, map(json.loads, lines))
                 try:
                     for event in events:
                         reply = self._read(event, shape)

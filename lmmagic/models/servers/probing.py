@@ -11,11 +11,12 @@ import pydantic
 
 from lmmagic import limits
 from lmmagic.arguments import require_number
-from lmmagic.errors import OptionError, did_you_mean
+from lmmagic.errors import ModelError, OptionError, did_you_mean
 from lmmagic.models.servers.addresses import Address
 from lmmagic.models.servers.chatting import ChatServer
 from lmmagic.models.servers.completing import VLLM, LlamaServer
 from lmmagic.models.servers.connection import Connection
+from lmmagic.models.servers.ollama import Ollama
 from lmmagic.models.servers.server import Server
 
 _BY_OWNER: dict[str | None, type[Server]] = {"llamacpp": LlamaServer, "vllm": VLLM}
@@ -40,6 +41,10 @@ class _Card(pydantic.BaseModel):
     meta: _Meta | None = None  # llama-server's
 
 
+class _Version(pydantic.BaseModel):
+    version: str
+
+
 class _Cards(pydantic.BaseModel):
     data: list[_Card] | None
 
@@ -53,17 +58,31 @@ def connect(address: Address, given: Mapping[str, Any]) -> Server:
         return ChatServer(connection, name, None, extra_body)
     cards = connection.ask(f"{address.path}/models", None, _Cards).data or []
     kind = _BY_OWNER.get(cards[0].owned_by) if cards and not options["chat"] else None
+    chat_kind = (
+        Ollama if not (kind or options["chat"]) and _is_ollama(connection, cards) else ChatServer
+    )
     names = (name, name.removeprefix("openai/"))  # as LMQL names a model behind a proxy
     served = [card for one in names for card in cards if one in (card.id, *card.aliases)]
     if served or (not name and len(cards) == 1):
         card = (served or cards)[0]
         window = card.max_model_len or (card.meta or _Meta()).n_ctx
-        return (kind or ChatServer)(connection, card.id, window if kind else None, extra_body)
+        return (kind or chat_kind)(connection, card.id, window if kind else None, extra_body)
     if name and not kind:  # such a list need not be whole, and Ollama's adds ":latest"
-        return ChatServer(connection, names[1], None, extra_body)
+        return chat_kind(connection, names[1], None, extra_body)
     listed = ", ".join(card.id for card in cards[:10]) + ", …" * (len(cards) > 10)
     problem = f"has no model {name}" if name else f"needs a model's name, as in NAME@{address}"
     raise connection.error(f"{problem}. It serves: {listed or 'nothing'}.")
+
+
+def _is_ollama(connection: Connection, cards: list[_Card]) -> bool:
+    """Each of its models has a tag. A proxy may list those too, but has none of its own routes."""
+    if not cards or not all(":" in card.id for card in cards):
+        return False
+    try:
+        connection.ask(connection.address.path.removesuffix("/v1") + "/api/version", None, _Version)
+    except ModelError:
+        return False
+    return True
 
 
 def _checked(given: Mapping[str, Any]) -> dict[str, Any]:

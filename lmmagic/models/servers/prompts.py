@@ -51,10 +51,14 @@ class ServerEncoder(PromptEncoder):
     def continuation(self, text: str) -> list[int]:
         """Tokens for text in mid-prompt."""
         anchor = self._server_tokens(ANCHOR, False)
-        whole = self._server_tokens(ANCHOR + self._defused(self._controls.as_data(text)), False)
+        whole = self._server_tokens(ANCHOR + self.as_data(text), False)
         if anchor is None or whole is None:
             raise ModelError("A chat API cannot count the tokens of a text that it did not write.")
         return whole[len(anchor) :]
+
+    def as_data(self, text: str) -> str:
+        """Text for a message, in which the server will find no control token."""
+        return self._defused(self._controls.as_data(text))
 
     def is_chat(self, segments: Sequence[Segment]) -> bool:
         return any(segment.kind == "role" for segment in segments)

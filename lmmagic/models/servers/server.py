@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import copy
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -56,7 +56,7 @@ class Piece:
     prompt_tokens: int = 0
     cached_tokens: int = 0
     ending: str | None = None  # the API's finish_reason
-    restarts: bool = False  # the answer broke off, and all before this is void
+    restarts: bool = False  # another request begins, and all before this is void
     note: str = ""
 
 
@@ -89,7 +89,7 @@ class _Choice(pydantic.BaseModel):
     finish_reason: str | None = None
 
 
-class _Event(pydantic.BaseModel):
+class Event(pydantic.BaseModel):
     choices: list[_Choice] | None = None
     usage: _Usage | None = None
     timings: _Timings | None = None
@@ -114,6 +114,7 @@ class Server:
     """`extra_body` goes into each request for text, over our own fields."""
 
     kind = "a server"
+    grammar_advice = ""  # for when it writes what its grammar excludes
 
     def __init__(
         self, connection: Connection, model: str, window: int | None, extra_body: Mapping[str, Any]
@@ -191,12 +192,15 @@ class Server:
     def _is_special(self, spelling: str) -> bool:
         raise NotImplementedError
 
+    def _events(self, route: str, body: Mapping[str, Any]) -> Iterator[Event | None]:
+        path = self._connection.address.path + route
+        return self._connection.stream(path, {**body, **self._extra_body}, Event)
+
     def _write(self, route: str, fields: Mapping[str, Any]) -> Work[Piece]:
-        body = {"model": self._model, "stream_options": {"include_usage": True}}
-        path, last = self._connection.address.path + route, Piece()
+        last = Piece()
         # JSON may split a character beyond 16 bits between two events.
         joiner = codecs.getincrementaldecoder("utf-16-le")("replace")
-        for event in self._connection.stream(path, {**body, **fields, **self._extra_body}, _Event):
+        for event in self._events(route, {"model": self._model, **fields}):
             last = event.after(last) if event else Piece()
             if last.ending in ("refusal", "content_filter", "abort", "error"):
                 raise self._connection.error(f"gave no answer ({last.ending}).")
