@@ -7,11 +7,13 @@ for a server yields its call, and is resumed whenever any call has news.
 
 from __future__ import annotations
 
+import copy
 import itertools
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, TypeVar
 
 from lmmagic.awaiting import raise_if_cancelled
+from lmmagic.errors import LMMagicError
 from lmmagic.models.protocol import Model, Prediction, Request
 from lmmagic.models.servers import calls
 
@@ -29,30 +31,59 @@ def next_of(call: calls.Call[T]) -> Task[T | None]:
 
 
 def together(tasks: Iterable[Task[T]], width: int | None = None) -> Task[list[T]]:
-    """Run tasks in lock-step, at most `width` at a time. Results keep the tasks' order."""
+    """Run tasks in lock-step, at most `width` at a time. Results keep the tasks' order.
+
+    An interrupt, or an error of the pass, is raised in every task that waits, so that its `except`
+    and `finally` run. If one lets it through, no other starts, and it is raised when all are done.
+    """
     queue = enumerate(tasks)
     results: dict[int, T] = {}
     waiting: dict[int, tuple[Task[T], Needs]] = {}
+    thrown: dict[int, BaseException] = {}
+    uncaught: list[BaseException] = []
 
-    def resume(index: int, task: Task[T], answers: list[Prediction] | None) -> None:
+    def resume(index: int, task: Task[T], step: Callable[[Any], Needs], given: Any) -> None:
         try:
-            waiting[index] = task, next(task) if answers is None else task.send(answers)
+            waiting[index] = task, step(given)
         except StopIteration as finished:
             results[index] = finished.value
             waiting.pop(index, None)
+        except BaseException as error:
+            waiting.pop(index, None)
+            if not (index in thrown and (error is thrown[index] or isinstance(error, Exception))):
+                raise
+            uncaught.append(error)
+
+    def deliver(error: BaseException) -> None:
+        traceback = error.__traceback__
+        for index, (task, _) in list(waiting.items()):
+            # Each run attaches its own trace to an error of ours.
+            thrown[index] = copy.copy(error) if isinstance(error, LMMagicError) else error
+            resume(index, task, task.throw, thrown[index].with_traceback(traceback))
 
     try:
         while True:
-            while len(waiting) != width and (entry := next(queue, None)):
-                resume(*entry, None)
-            if not waiting:
-                return [results[index] for index in sorted(results)]
-            answers = iter((yield [need for _, needs in waiting.values() for need in needs]))
-            for index, (task, needs) in list(waiting.items()):
-                resume(index, task, list(itertools.islice(answers, len(needs))))
+            try:
+                while not uncaught and len(waiting) != width and (entry := next(queue, None)):
+                    resume(*entry, entry[1].send, None)
+                if not waiting:
+                    break
+                try:
+                    answers = iter((yield [one for _, needs in waiting.values() for one in needs]))
+                except (Exception, KeyboardInterrupt) as error:
+                    deliver(error)
+                    continue
+                for index, (task, needs) in list(waiting.items()):
+                    resume(index, task, task.send, list(itertools.islice(answers, len(needs))))
+            except KeyboardInterrupt as interrupt:  # it came while one of the tasks was running
+                uncaught.append(interrupt)
+                deliver(interrupt)
     finally:
         for task, _ in waiting.values():
             task.close()
+    if uncaught:
+        raise uncaught[0]
+    return [results[index] for index in sorted(results)]
 
 
 def drive(task: Task[T]) -> T:
