@@ -94,6 +94,7 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing if no known name is close."""
     by_lowercase = {other.lower(): other for other in known if other != name}
     close = difflib.get_close_matches(name.lower(), by_lowercase, n=1, cutoff=0.65)
+    close = close or [other for other in by_lowercase if len(name) > 3 and other.startswith(name)]
     return f" Did you mean {by_lowercase[close[0]]}?" if close else ""
 
 

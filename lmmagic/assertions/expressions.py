@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import reprlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from lmmagic.errors import OptionError
 from lmmagic.language.code import SETTLE, Expression, copied, parsing
 from lmmagic.language.source import Source
 
@@ -119,6 +121,7 @@ class Watched:
     def __init__(self, condition: Expression) -> None:
         tree = ast.Expr(copied(condition.node))
         parts = list(_parts(tree))
+        self._condition = condition
         self._texts = [ast.unparse(part) for part in parts]
 
         class Wrapper(ast.NodeTransformer):
@@ -138,5 +141,9 @@ class Watched:
         seen: dict[int, Any] = {}
         namespace[_SEEN] = seen.setdefault
         if value := eval(self._expression.code, namespace):
+            if inspect.isroutine(value):
+                written = self._condition
+                message = f"A function is always true. Call it, as in {written.text}(X)."
+                raise OptionError(message, written.location)
             return True, ()
         return value, _shown({self._texts[index]: seen[index] for index in sorted(seen)})

@@ -20,7 +20,7 @@ from lmmagic.assertions.handlers import Policy
 from lmmagic.assertions.outcomes import with_error
 from lmmagic.assertions.repair import Repair, Target
 from lmmagic.assertions.retrier import Retrier, Shared, with_calls
-from lmmagic.errors import AssertionFailed
+from lmmagic.errors import AssertionFailed, LMMagicError
 from lmmagic.language.program import Check, Checks, Native
 from lmmagic.runtime.branch import Branch, RetryPoint
 from lmmagic.runtime.opening import OpenHole
@@ -28,6 +28,10 @@ from lmmagic.trace import Attempt, Verdict
 
 # After this many runs with no call of a model, a statement is no longer copied for a retry.
 _IDLE_RUNS = 32
+_NOT_RETRIED = (
+    "An exception in a condition is not retried. To show it to the model and retry, write "
+    "assert lmmagic.succeeds(function, X). A hole is text unless it has a type, as in [X: int]."
+)
 _watched: weakref.WeakKeyDictionary[Check, Watched] = weakref.WeakKeyDictionary()
 
 
@@ -183,9 +187,11 @@ class _BranchRetrier(Retrier):
         for check in checks.checks:
             try:
                 judgement = self._judged(check)
-            except Exception:
+            except Exception as error:
                 if has_failed:
                     return  # a failed assert guards the lines after it, as in Python
+                if not isinstance(error, LMMagicError | NameError):
+                    error.add_note(_NOT_RETRIED)
                 raise
             has_failed |= check.kind == "assert" and not judgement.holds
             yield judgement

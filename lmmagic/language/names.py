@@ -18,6 +18,7 @@ OPERATORS = (
 SPELLINGS = {spelling: name for name in OPERATORS for spelling in (name, name.lower())}
 _NEED_A_HOLE = {"STOPS_AT", "STOPS_BEFORE", "ESCAPED", "ERASE", "stops_at", "stops_before"}
 _COUNTED = ("TOKENS", "WORDS", "SENTENCES")
+_ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 _by_hole: WeakKeyDictionary[Expression, dict[str, list[tuple[int, ast.expr]]]] = WeakKeyDictionary()
 
 
@@ -61,8 +62,32 @@ def check_clauses(
         _check_distribution(distribution, every, [prompt for prompt, _ in prompts], where)
 
 
+def check_condition(condition: Expression) -> None:
+    """Python that runs, but not as it reads, in a `where` or an assertion."""
+    error = condition.source.error
+    for node in ast.walk(condition.node):
+        match node:
+            case ast.BoolOp(ast.Or(), [*_, ast.Compare(), ast.Constant(str(text)) as last]) if text:
+                raise error(f'`or {text!r}` is always true. Write X in ["one", "another"].', last)
+            case ast.Compare(_, [ast.Is() | ast.IsNot()], [ast.Constant(str())]):
+                raise error("Compare texts with == or !=, and not with `is`.", node)
+            case ast.Call(
+                ast.Name("len"), [ast.Compare(left, [ast.Lt() | ast.LtE()], [ast.Constant()])]
+            ) if isinstance(left, ast.Name) and left.id.isupper():
+                raise error(f"Close the parenthesis before you compare: len({left.id}).", node)
+            case ast.Compare(ast.Call(ast.Name(name)) as call, [operator, *_], [other, *_]) if (
+                name in _COUNTED
+                and (
+                    isinstance(operator, _ORDERINGS)
+                    or isinstance(getattr(other, "value", None), int)
+                )
+            ):
+                raise error(f"Compare its length: len({ast.unparse(call)}).", call)
+
+
 def _no_such_hole(name: str, holes: Collection[str]) -> str:
     hint = did_you_mean(name, holes) or f" Its holes: {', '.join(sorted(holes)) or 'none'}."
+    hint += "" if holes else f" Square brackets make a hole, and {{{name}}} inserts a variable."
     return f"This program has no hole [{name}].{hint}"
 
 
@@ -70,17 +95,26 @@ def _check_where(
     where: Expression, holes: set[str], reached: set[str], assigned: Collection[str]
 ) -> None:
     error = where.source.error
+    check_condition(where)
     for node in ast.walk(where.node):
         match node:
             case ast.Call(ast.Name(name), [first, *_]) if name in _NEED_A_HOLE:
                 if not isinstance(first, ast.Name):
-                    raise error(f"The first argument of {name} is a hole's name.", first)
+                    raise error(
+                        f"The first argument of {name} is a hole's name: {name}(X, ...).", first
+                    )
                 if first.id not in holes:
                     raise error(_no_such_hole(first.id, holes), first)
-            case ast.Compare(
-                ast.Call(ast.Name(name)) as call, [ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE(), *_]
-            ) if name in _COUNTED:
-                raise error(f"Compare its length: len({ast.unparse(call)}).", call)
+            case ast.Call(ast.Name("REGEX"), [ast.Constant() as first, _]):
+                raise error('The hole comes first, as in REGEX(X, "[a-z]+").', first)
+            case ast.Compare(ast.List([ast.Name(name)]) | ast.Set([ast.Name(name)])) if (
+                name in holes
+            ):
+                raise error(f"Outside its string, a hole is plain {name}.", node)
+            case ast.Compare(ast.Constant(name), [ast.In() | ast.Eq()], [other]) if (
+                name in holes and isinstance(other, ast.List | ast.Constant)
+            ):
+                raise error(f"Drop the quotes around {name!s}, which is a hole.", node)
             case ast.Name(name) if name in holes and name not in reached:
                 raise error(f"[{name}] comes later, and this where binds only its string.", node)
     for clause in conjuncts(where.node):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from lmmagic.language import names, sections
 from lmmagic.language.code import Expression, names_in, parsing
@@ -51,6 +51,7 @@ def _program(source: Source) -> Program:
         distribution = builder.distribution(clauses["distribution"])
     found = NameUsage(builder.trees)
     names.check_clauses(builder.prompts, where, distribution, found.bound)
+    _require_holes_before_checks(builder, found.bound)
     parts_written = [part for prompt, _ in builder.prompts for part in prompt.parts]
     decorated = {p.name for p in parts_written if isinstance(p, HoleSpec) and p.decorators}
     holes = dict.fromkeys(hole.name for prompt, _ in builder.prompts for hole in prompt.holes)
@@ -72,6 +73,17 @@ def _program(source: Source) -> Program:
         late_placeholders=frozenset(_late_placeholders(builder, found.bound)),
         names=frozenset().union(*map(names_in, builder.trees)),
     )
+
+
+def _require_holes_before_checks(builder: Builder, assigned: Collection[str]) -> None:
+    """In a notebook, an assertion above its hole would judge the value of an earlier run."""
+    prompts = reversed(list(enumerate(builder.prompts)))
+    first = {hole.name: index for index, (prompt, _) in prompts for hole in prompt.holes}
+    for check, count in zip(builder.checks, builder.checked_after, strict=True):
+        for name in sorted(NameUsage([check.condition.node]).inputs(assigned)):
+            if count is not None and first.get(name, -1) >= count:
+                message = f"[{name}] comes later. Put this {check.kind} after its string."
+                raise builder.source.error(message, check.condition.node)
 
 
 def _late_placeholders(builder: Builder, assigned: Iterable[str]) -> Iterator[Placeholder]:

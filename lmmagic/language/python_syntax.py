@@ -15,6 +15,7 @@ import re
 from collections.abc import Iterator
 
 from lmmagic.errors import QuerySyntaxError, did_you_mean
+from lmmagic.language import slips
 from lmmagic.language.pasted import plain_spaces
 from lmmagic.language.sections import INLINE_KEYWORDS, follows_string
 from lmmagic.language.source import Line, Source, Token, byte_columns
@@ -61,7 +62,8 @@ def _parse(source: Source, text: str, shifts: dict[int, int]) -> ast.Module:
     except SyntaxError as error:
         line = error.lineno or 1
         column = (error.offset or 1) - 1 + shifts.get(line, 0)
-        raise source.error(f"{error.msg}.", source.offset(line, column)) from None
+        offset = source.offset(line, column)
+        raise source.error(slips.of_syntax(source.locate(offset).text, error.msg), offset) from None
     rows = text.split("\n")
     parsed_columns = functools.cache(lambda line: byte_columns(rows[line - 1]))
     for node in ast.walk(tree):
@@ -103,8 +105,17 @@ def _edits(source: Source, line: Line) -> Iterator[tuple[Token, str]]:
             before = statement[index - 1].text
             if keyword and not token.depth and before not in (".", "in", "and", "or", "not"):
                 yield token, f',"{keyword[0]}",'.ljust(len(token.text))
+                _reject_joined_options(source, statement[index:])
                 if keyword == "distribution":
                     yield from _over_as_in(statement[index + 1 :])
+
+
+def _reject_joined_options(source: Source, clause: Line) -> None:
+    """Python would make one string of `["tea" "coffee"]`."""
+    for before, one, other in zip(clause, clause[1:], clause[2:], strict=False):
+        is_item = before.text == "[" or (before.text == "," and before.depth)
+        if is_item and one.is_string and other.is_string and other.start - one.end < 2:
+            raise source.error("Put a comma between these strings.", other.start)
 
 
 def _over_as_in(tokens: Line) -> Iterator[tuple[Token, str]]:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from lmmagic import limits
 from lmmagic.errors import Location, QuerySyntaxError
-from lmmagic.language import pasted
+from lmmagic.language import pasted, slips
 
 _OPENERS = {")": "(", "]": "[", "}": "{"}
 _LAYOUT = {tokenize.NL, tokenize.COMMENT, tokenize.INDENT, tokenize.DEDENT, tokenize.ENDMARKER}
@@ -97,12 +97,16 @@ class Source:
             if kind != tokenize.STRING:
                 self._reject_stray_quote(text, start)
             if text in _OPENERS and (not brackets or brackets.pop().text != _OPENERS[text]):
-                raise self.error(f"This {text!r} closes nothing.", start)
+                raise self.error(f"This {text!r} closes nothing. Remove it, or open it.", start)
             lines[-1].append(Token(text, start, end, len(brackets), kind == tokenize.STRING))
             if text in _OPENERS.values():
                 brackets.append(lines[-1][-1])
         if brackets:
-            raise self.error(f"This {brackets[-1].text!r} is never closed.", brackets[-1].start)
+            closer = next(key for key, opener in _OPENERS.items() if opener == brackets[-1].text)
+            raise self.error(
+                f"This {brackets[-1].text!r} is never closed. End it with {closer!r}.",
+                brackets[-1].start,
+            )
         return [line for line in lines if line]
 
     def _reject_stray_quote(self, text: str, start: int) -> None:
@@ -117,7 +121,10 @@ class Source:
             return self.error(
                 f"This string is never closed: {curly.message}", start + curly.position
             )
-        return self.error("This string is never closed.", start)
+        message, column = slips.of_unclosed_string(
+            opening.text, "".join(self.rows[opening.line :][:1])
+        )
+        return self.error(message, start if column is None else self.offset(opening.line, column))
 
     def _scan(self) -> Iterator[tuple[int, int, int]]:
         """Each token's kind and span. An f-string is one token on every Python version."""

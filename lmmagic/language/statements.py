@@ -17,6 +17,7 @@ from lmmagic.language.code import (
     names_in,
     synchronous_header,
 )
+from lmmagic.language.names import check_condition
 from lmmagic.language.python_syntax import CLAUSE_MARKS
 from lmmagic.language.source import Source
 from lmmagic.language.template import parse_template
@@ -35,6 +36,7 @@ class Builder:
         self.source = source
         self.prompts: list[tuple[nodes.Prompt, bool]] = []  # and whether each is in a loop
         self.checks: list[nodes.Check] = []
+        self.checked_after: list[int | None] = []  # how many prompts; None in a loop
         self.returns: list[Expression] = []
         self.trees: list[ast.AST] = []
         self._loops = 0
@@ -94,7 +96,9 @@ class Builder:
         if isinstance(node, ast.AsyncFor | ast.AsyncWith):
             node = synchronous_header(node)
         if check := self._check(node):
+            check_condition(check.condition)
             self.checks.append(check)
+            self.checked_after.append(None if self._loops else len(self.prompts))
             return nodes.Checks((check,))
         match node:
             case ast.Expr(value) if _is_prompt(node):
@@ -102,6 +106,8 @@ class Builder:
             case ast.Expr(value) if _builds_a_string(value):
                 message = "Only a plain string extends the prompt. Use a {placeholder} or an if."
                 raise self.source.error(message, value)
+            case ast.Expr(ast.Call(ast.Name("STOPS_AT" | "STOPS_BEFORE" | "REGEX" as name))):
+                raise self.source.error(f"{name} is a condition: put it after where.", node)
             case ast.Return(value):
                 returned = self._optional(value)
                 self.returns += [returned] if returned else []
@@ -172,7 +178,11 @@ class Builder:
         for index in range(0, len(marked), 2):
             keyword = CLAUSE_MARKS.get(getattr(marked[index], "value", ""))
             if keyword is None or keyword in clauses:
-                raise self.source.error("Join conditions with and.", marked[index])
+                is_option = keyword is None and isinstance(marked[index], ast.Constant)
+                listing = 'Put the options in brackets: X in ["one", "another"].'
+                raise self.source.error(
+                    listing if is_option else "Join conditions with and.", marked[index]
+                )
             if index + 1 == len(marked):
                 raise self.source.error(f"Nothing follows {keyword}.", marked[index])
             clauses[keyword] = marked[index + 1]
@@ -212,6 +222,12 @@ class Builder:
         if isinstance(condition, ast.Tuple) and condition.elts:
             raise self.source.error(
                 f"A tuple is always true. Drop the parentheses: {kind} condition, message", node
+            )
+        if isinstance(condition, ast.JoinedStr) or isinstance(
+            getattr(condition, "value", None), str
+        ):
+            raise self.source.error(
+                f"A text is always true. Write: {kind} condition, message", node
             )
         optional = self._optional(message), self._optional(target)
         return nodes.Check(kind, self.expression(condition), *optional)

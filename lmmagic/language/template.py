@@ -5,10 +5,11 @@ from __future__ import annotations
 import ast
 import keyword
 import re
+import warnings
 
 from lmmagic.errors import QuerySyntaxError
-from lmmagic.language import pasted
-from lmmagic.language.code import Expression
+from lmmagic.language import pasted, slips
+from lmmagic.language.code import Expression, names_in
 from lmmagic.language.program import HoleSpec, Part, Placeholder
 from lmmagic.language.source import Source
 from lmmagic.trace import Text
@@ -21,7 +22,10 @@ _QUOTED = re.compile(
     r"""(?s)'''(?:\\.|[^\\])*?'''|"{3}(?:\\.|[^\\])*?"{3}|'(?:\\.|[^\\'])*'|"(?:\\.|[^\\"])*\""""
 )
 _QUOTED_OR_SPACE = re.compile(rf"{_QUOTED.pattern}|\s")
-_HOLE_HELP = "A hole is [NAME] or [NAME: type]. For a plain bracket write [[."
+_JSON_VALUE = re.compile(r""": +(["'[]|\.\.\.|[A-Za-z_]{2})""")  # and so no format specification
+_HOLE_HELP = (
+    "A hole is [NAME] or [NAME: type], with one word as its name. For a plain bracket write [[."
+)
 _PLACEHOLDER_HELP = "A placeholder is {expression}. For a plain brace write {{."
 
 
@@ -33,6 +37,16 @@ def _as_python(found: re.Match[str]) -> str:
     if found[0].isspace():
         return pasted.plain_spaces(found[0])
     return found[0].replace("\n", "\\n").replace("\r", "\\r")
+
+
+def _is_clause(rest: str, hole: str) -> bool:
+    """Whether the text after a hole is a condition on it, and not prose like "where X is big"."""
+    clause = re.fullmatch(r" +(?:where|distribution) +(.{1,500})", rest)
+    try:
+        tree = ast.parse(clause[1] if clause else "", mode="eval")
+    except (SyntaxError, ValueError):
+        return False
+    return hole in names_in(tree) and not any(isinstance(n, ast.Is) for n in ast.walk(tree))
 
 
 class _TemplateParser:
@@ -87,16 +101,24 @@ class _TemplateParser:
             raise self._error(_HOLE_HELP)
         annotation, position = None, name.end()
         if name[2] == ":":
+            if name[1] in ("int", "float", "str", "bool"):
+                raise self._error(f"The name comes first, and then the type: [NAME: {name[1]}].")
             position = self._find(name.end(), "]", _HOLE_HELP) + 1
             annotation = self._expression(name.end(), position - 1, _HOLE_HELP)
         # Python normalises identifiers, so the hole must go by the name that its readers use.
         identifier = self._expression(name.start(1), name.end(1), _HOLE_HELP).text
+        if _is_clause(self.text[position:], identifier):
+            raise self._error("The clause is inside the prompt. Close the string before it.")
         location = self.source.locate(self.offset)
         return HoleSpec(identifier, annotation, tuple(decorators), location), position
 
     def _brace(self) -> tuple[Part, int]:
         if role := _ROLE.match(self.text, self.opened):
+            if hint := slips.misspelt_role(role[1]):
+                warnings.warn(f"The model knows no role {role[1]}.{hint}", stacklevel=1)
             return Text("role", role[1]), role.end()
+        if re.compile(r"\{\s*[:;]").match(self.text, self.opened):
+            raise self._error("A role tag is {:system}, {:user} or {:assistant}, with both braces.")
         values, end = self._field(self.opened + 1)
         match values:
             case [ast.FormattedValue(value=node, conversion=-1, format_spec=None)]:
@@ -120,7 +142,8 @@ class _TemplateParser:
             conversion, end = ord(self.text[end + 1]), end + 2
         specification = None
         if self.text.startswith(":", end):
-            if isinstance(value, ast.Constant) and isinstance(value.value, str):
+            is_text = isinstance(value, ast.Constant) and isinstance(value.value, str)
+            if is_text or _JSON_VALUE.match(self.text, end):
                 raise self._error(f"This looks like JSON. {_PLACEHOLDER_HELP}")
             specification, end = self._specification(end + 1)
         if not self.text.startswith("}", end):

@@ -196,6 +196,8 @@ class Branch:
         """Raise the error inside the program, which may have a `try` for it."""
         if isinstance(error, LMMagicError) and (prompt := self.stack[-1].prompt):
             error.location = error.location or prompt.location
+        if isinstance(error, NameError) and error.name in self.stack[-1].interpreter.program.holes:
+            error.add_note(f"[{error.name}] is a hole, and has no value before its string has run.")
         for depth in reversed(range(len(self.stack))):
             self.stack[depth].pending, self.stack[depth].statement = (), None
             try:

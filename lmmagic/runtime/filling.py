@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -11,6 +11,9 @@ from typing import TypeVar
 import numpy as np
 
 from lmmagic.awaiting import settle
+from lmmagic.constraints.atoms import Shape
+from lmmagic.constraints.conditions import Stop
+from lmmagic.constraints.hole_types import Typed
 from lmmagic.constraints.subject import Finished
 from lmmagic.decoding.cursor import Cursor
 from lmmagic.decoding.filling import fill, token_writer
@@ -103,7 +106,21 @@ def commit(branch: Branch, opened: OpenHole, filled: Filled) -> None:
         as_decorator(evaluate(written)) if _is_method(written, decorator) else decorator
         for written, decorator in zip(opened.spec.decorators, opened.decorators, strict=False)
     )
-    branch.fill(decorators, filled.hole, filled.judged)
+    hole = replace(filled.hole, notes=(*filled.hole.notes, *_ran_on(branch, opened, filled.hole)))
+    branch.fill(decorators, hole, filled.judged)
+
+
+def _ran_on(branch: Branch, opened: OpenHole, hole: Hole) -> Iterator[str]:
+    """A note, if free text went past what its string has after it, such as a closing fence."""
+    following = next(iter(branch.stack[-1].pending), None)
+    is_free = not any(isinstance(atom, Stop | Shape | Typed) for atom in opened.constraint.atoms)
+    if is_free and isinstance(following, Text) and following.kind == "template":
+        phrase = following.text.strip().partition("\n")[0] or following.text[:1]
+        if phrase != " " and phrase in hole.text.strip()[1:]:
+            yield (
+                f"The model wrote on past {phrase!r}, since the text after a hole does not end it. "
+                f"To end it there, add: where STOPS_BEFORE({hole.name}, {phrase!r})"
+            )
 
 
 def _is_method(written: Expression, decorator: LMQLDecorator) -> bool:

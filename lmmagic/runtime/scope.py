@@ -13,10 +13,11 @@ from typing import Any
 from lmmagic import awaiting
 from lmmagic.constraints.custom import REGISTERED
 from lmmagic.constraints.functions import FUNCTIONS
-from lmmagic.errors import UnknownNameError, did_you_mean
-from lmmagic.language import code
+from lmmagic.errors import UnknownNameError
+from lmmagic.language import code, slips
 from lmmagic.language.names import OPERATORS, SPELLINGS
 from lmmagic.language.program import Program
+from lmmagic.language.sections import DECODERS
 from lmmagic.runtime.snapshot import shared_objects
 
 _MODULES = {"lmql": "lmmagic.lmql", "lmmagic": "lmmagic"}
@@ -91,13 +92,17 @@ class Scope:
 
     def require_inputs(self) -> None:
         program = self.program
-        for name, node in sorted(program.inputs.items(), key=lambda item: item[1].lineno):
+        for name, node in sorted(
+            program.inputs.items(), key=lambda item: (item[1].lineno, item[1].col_offset)
+        ):
             if not self.is_defined(name) and name not in program.assigned:
                 known = [*program.holes, *program.names - set(program.inputs)]
                 known += OPERATORS if name.isupper() or "_" in name else ()
                 known += [other for other in self._known if other not in vars(builtins)]
                 location = program.source.locate(program.source.offset_of(node))
-                hint = did_you_mean(name, known)
+                known += DECODERS
+                row = location.text[location.column :]
+                hint = slips.of_unknown_name(name, known, row.startswith(f"{{{name}"))
                 raise UnknownNameError(f"{name} is not defined.{hint}", location)
 
     @property

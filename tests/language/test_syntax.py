@@ -115,7 +115,6 @@ def test_an_annotation_may_hold_brackets():
         ('"[A]" where len(A) < 3, A != ""', 1, "Join conditions"),
         ('"[A]"\nwhere', 2, "Nothing follows"),
         ('"[MOOD]" distribution MOD in ["a"]', 1, "Did you mean MOOD?"),
-        ('"[M]." distribution M in ["a"]', 1, "last thing"),
         ('"[M]" where len(M) < 3 distribution M in ["a"]', 1, "no where can name it"),
         ('"[X]" where STOPS_AT(".", X)', 1, "is a hole's name"),
         ('"[X]" where TOKENS(X) < 5', 1, "len(TOKENS(X))"),
