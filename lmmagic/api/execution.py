@@ -124,7 +124,8 @@ class Execution:
         """The run as it stands, with the hole that is being decoded."""
         result = error.result if isinstance(error, LMMagicError) else None
         if result is None and self.run and (progress := self.run.progress):
-            result = progress.branch.result(*([progress.hole()] if progress.hole else []))
+            open_hole = [progress.hole()] if progress.hole else []
+            result = progress.branch.result(*open_hole, may_load=False)
         if result and error:
             result.error = summary(error)
         return result

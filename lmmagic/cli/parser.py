@@ -70,6 +70,13 @@ def _run(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, help="make sampling repeatable")
     add("--retries", type=int, help="how often a false assertion may decode its hole again")
     add("--repair", choices=REPAIRS, help="how a retry is steered")
+    add(
+        "--over", metavar="ROWS", type=Path, help="run for each row of a .csv, .xlsx or .jsonl file"
+    )
+    add(
+        "--out", metavar="FILE", type=Path, help="write the rows to such a file, and not the screen"
+    )
+    add("--checkpoint", metavar="FILE", type=Path, help="keep finished rows there, for later runs")
     add("--json", dest="as_json", action="store_true", help="print a program's result as JSON")
     add("--save", action="store_true", help="write a notebook's outputs into it, if it succeeds")
 

@@ -26,9 +26,7 @@ from lmmagic.views import text, wording
 _INPUT = re.compile(r"(\w+)(=|:=|@)(.*)", re.DOTALL)
 
 
-def run_program(path: Path, inputs: list[str], settings: dict[str, Any], as_json: bool) -> None:
-    query, values = _query(path, settings), _values(inputs)
-    sys.path.insert(0, str(path.parent.absolute()))  # as for a script, modules beside it import
+def run_program(path: Path, query: Query, values: dict[str, Any], as_json: bool) -> None:
     try:
         with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
             value = query(**values)
@@ -44,23 +42,24 @@ def run_program(path: Path, inputs: list[str], settings: dict[str, Any], as_json
     print(to_json(_plain(value), fallback=json_form).decode() if as_json else _readable(value))
 
 
-def _query(path: Path, settings: dict[str, Any]) -> Query:
+def read_query(path: Path, settings: dict[str, Any], has_rows: bool) -> Query:
     """A cell that was pasted with its first line keeps that line's options."""
     source = read_text(path)
     if cell := magic_cell(source.splitlines(keepends=True)):
         written = parse_options(cell.magic, cell.options)
-        if written.over:
-            raise OptionError("--over needs a notebook, which holds its rows.")
+        if written.over and not has_rows:
+            raise OptionError(f"{written.over} is in a notebook. Name a file: --over rows.csv")
         own = {name: getattr(written, name) for name in ("model", "seed", "retries", "repair")}
         implied = {"retries": DEFAULT_RETRIES} if cell.magic == "assert" else {}
         settings = implied | {k: v for k, v in own.items() if v is not None} | settings
         source = f"\n{cell.body}"
     if not source.strip():
         raise OptionError(f"{path} is empty.")
+    sys.path.insert(0, str(path.parent.absolute()))  # as for a script, modules beside it import
     return Query(parse(source, filename=str(path)), None, settings, path.stem)
 
 
-def _values(inputs: list[str]) -> dict[str, Any]:
+def read_inputs(inputs: list[str]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for written in inputs:
         if not (parts := _INPUT.fullmatch(written)):

@@ -13,7 +13,7 @@ from typing import Any
 
 from lmmagic.api.batches import map_rows, warn_of_errors
 from lmmagic.api.examples import Mappable
-from lmmagic.errors import OptionError, did_you_mean, summary
+from lmmagic.errors import AssertionFailed, OptionError, did_you_mean, summary
 from lmmagic.interrupts import uninterrupted
 from lmmagic.notebook.display import Display
 from lmmagic.tables.comparisons import Comparison
@@ -35,6 +35,9 @@ def run_over(query: Mappable, options: argparse.Namespace, shell: Any, display: 
     except Exception:
         display.results([])
         raise
+    if mistake := _common_mistake(batch):
+        display.results([])
+        raise mistake
     if options.out:  # the one variable that an interrupt sets too: finished rows stay
         shell.user_ns[options.out] = batch
     if options.view == "none":
@@ -43,6 +46,14 @@ def run_over(query: Mappable, options: argparse.Namespace, shell: Any, display: 
         markup = "" if options.view == "text" else _markup(batch, display)
         display.show(card.as_plain_text(batch), markup)
     return batch
+
+
+def _common_mistake(batch: Batch) -> Exception | None:
+    """An error that every row gave alike is the cell's, and is shown once with its line."""
+    errors = {row.error for row in batch.rows}
+    if len(batch) < 2 or len(errors) > 1 or None in errors:
+        return None
+    return None if isinstance(batch[0], AssertionFailed) else batch[0]
 
 
 def _rows(expression: str, namespace: dict[str, Any]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -172,12 +173,13 @@ class Branch:
         variables = {k: v for activation in self.stack for k, v in activation.values.items()}
         return Attempt((*self.segments, *open_hole), variables)
 
-    def result(self, *open_hole: Hole) -> Result:
+    def result(self, *open_hole: Hole, may_load: bool = True) -> Result:
+        """A chat's prompt needs the model's template, which a mistake should not wait for."""
         final, run = self.attempt(*open_hole), self.run
-        try:
-            prompt = run.text(final.segments)
-        except LMMagicError:  # the trace of a run that failed for this very reason
-            prompt = "".join(segment.text for segment in final.segments)
+        prompt = "".join(segment.text for segment in final.segments)
+        if may_load or run.has_model:
+            with contextlib.suppress(LMMagicError):  # the run may have failed for this very reason
+                prompt = run.text(final.segments)
         attempts = self.retries.attempts(self, final)
         return Result(
             prompt=prompt,

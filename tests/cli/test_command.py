@@ -113,7 +113,7 @@ def test_a_program_imports_the_modules_beside_it(run):
         (GREETING.encode("utf-16"), [], 2, "not UTF-8"),
         (" \n", [], 2, "is empty"),
         ('"ok"\n"[X"', [], 2, "line 2"),
-        ('%%lmql --over rows\n"[X]"', [], 2, "needs a notebook"),
+        ('%%lmql --over rows\n"[X]"', [], 2, "is in a notebook"),
         ('"[X]" where X in ["oak"] and len(X) > 9', [], 1, "X"),
         ('"[X]" where len(X) == 1\n1 / 0', [], 1, 'File "p.lmql", line 2.*ZeroDivisionError'),
         ("raise KeyboardInterrupt", [], 130, "^$"),
