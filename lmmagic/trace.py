@@ -41,6 +41,19 @@ class Alternative:
     ends: bool = False  # choosing it ends the hole, and its text stays out of the value
 
 
+@dataclass(slots=True)
+class Match(Alternative):
+    """A text that was looked for at a step. It may take several tokens, and `token` is the first.
+
+    Its probability is that of them all, and it is `removed_by` whatever masks any of them.
+    """
+
+    tokens: tuple[int, ...] = ()
+    pieces: tuple[str, ...] = ()  # what each token spells
+    last: int | None = None  # the index of the piece that is masked, or that ends the hole
+    kept_share: float = 0.0  # its probability after masking
+
+
 @dataclass(frozen=True, slots=True)
 class ClauseState:
     """A clause on an unfinished value, in the LMQL paper's terms: FIN if `final`, else VAR."""
@@ -234,6 +247,7 @@ class Result:
     pruned: list[Pruned] = field(default_factory=list)  # by the search that found this result
     weight: float | None = None  # under `smc`, its share among the results
     votes: list[tuple[Any, float]] = field(default_factory=list)  # each value's share under `vote`
+    decoding: str = ""  # how tokens were chosen: "argmax", "sample" or "search"
 
     def __getattr__(self, name: str) -> Any:
         """A hole's value, as a DSPy prediction gives its fields."""
@@ -289,6 +303,8 @@ class Variant:
 
     title: str
     results: list[Result]
+    number: int = 1  # the first run's is 1
+    printed: str = ""  # by a later run
 
 
 def json_form(value: Any) -> Any:

@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import importlib
+import io
+import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
+from numbers import Integral
 from typing import Any
 
 from lmmagic.api.execution import Execution
+from lmmagic.api.isolation import DataSnapshot
 from lmmagic.api.queries import Query
+from lmmagic.decoding.labels import label
 from lmmagic.decoding.local import LocalWriter
 from lmmagic.decoding.scheduler import drive
 from lmmagic.decoding.settings import Decoding
 from lmmagic.errors import OptionError
+from lmmagic.interrupts import uninterrupted
 from lmmagic.runtime.branch import Progress
 from lmmagic.runtime.branching import Bookmark, Choice, picking, writing
-from lmmagic.trace import Alternative, Hole, Result, Usage, Variant
+from lmmagic.trace import Hole, Match, Result, Segment, Usage, Variant
 
 MAX_RUNS = 12
 MAX_BOOKMARKS = 256
@@ -27,6 +35,14 @@ SECONDS_BETWEEN_FRAMES = 0.15
 Watcher = Callable[[Result], None]
 
 
+@dataclass(frozen=True)
+class _Place:
+    """A hole that a run can branch off, with the notebook's data as it was there."""
+
+    bookmark: Bookmark
+    data: DataSnapshot
+
+
 @dataclass
 class _Origin:
     """A call of the query. The runs that branch off it share its settings and bookmarks."""
@@ -34,7 +50,8 @@ class _Origin:
     execution: Execution
     inputs: dict[str, Any]
     options: dict[str, Any]
-    bookmarks: dict[int, Bookmark] = field(default_factory=dict)  # by the id of the hole's steps
+    snapshot: Callable[[], DataSnapshot]
+    places: dict[int, _Place] = field(default_factory=dict)  # by the id of the hole's steps
     copying: float = 0.0  # seconds, in the latest run
 
     def bookmark(self, progress: Progress) -> None:
@@ -42,21 +59,35 @@ class _Origin:
             (opened, filled), started = progress.found, time.thread_time()
             if not isinstance(filled.writer, LocalWriter):
                 return
-            self.bookmarks[id(filled.hole.steps)] = Bookmark(
-                filled.hole, filled.writer, filled.cursor, progress.branch.fork(), opened.spec
-            )
+            fork = progress.branch.fork()
+            bookmark = Bookmark(filled.hole, filled.writer, filled.cursor, fork, opened.spec)
+            self.places[id(filled.hole.steps)] = _Place(bookmark, self.snapshot())
             self.copying += time.thread_time() - started
-            if len(self.bookmarks) > MAX_BOOKMARKS:
-                del self.bookmarks[next(iter(self.bookmarks))]
+            if len(self.places) > MAX_BOOKMARKS:
+                del self.places[next(iter(self.places))]
+
+
+class _Printed(io.StringIO):
+    """Keeps what a run prints, and passes it on."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._outer = sys.stdout
+
+    def write(self, text: str) -> int:
+        self._outer.write(text)
+        return super().write(text)
 
 
 class Explorer:
     """Keeps a snapshot of the program at each hole, so that a run can branch off there.
 
-    Each later run joins `runs`, and is `shown` `against` the one that it came from.
+    Each later run joins `runs`, and is `shown` `against` the one that it came from. It sees the
+    notebook's data as the first run did, and what it changes in that data is undone.
     """
 
     shown: Variant
+    max_runs = MAX_RUNS
 
     def __init__(self, query: Query, keywords: Mapping[str, Any]) -> None:
         self.runs: list[Variant] = []
@@ -64,8 +95,11 @@ class Explorer:
         self.listeners: list[Callable[[], None]] = []
         self._query, self._keywords = query, dict(keywords)
         self._origins: dict[Variant, _Origin] = {}
+        self._sources: dict[Variant, Result] = {}  # the result that each branch came from
         self._first = self._begin({}, {})
+        self._data = self._first.snapshot()
         self._count = 0
+        self._printed: _Printed | None = None
 
     def __repr__(self) -> str:
         return f"<Explorer of {self._query!r} with {len(self.runs)} runs>"
@@ -82,6 +116,11 @@ class Explorer:
     def result(self) -> Result:
         return self.shown.results[0]
 
+    @property
+    def unprotected(self) -> list[str]:
+        """The names of objects that a later run would change for good, such as an open file."""
+        return self._data.unprotected
+
     def run(self, watch: Watcher | None = None) -> Any:
         """The first run. It is kept even if it fails, since that may be the thing to explore."""
         return self._call(self._first, "original", watch)
@@ -97,22 +136,59 @@ class Explorer:
         for listener in list(self.listeners):
             listener()
 
-    def search(self, hole: Hole, index: int, text: str) -> list[Alternative]:
-        """Whether tokens like this text were allowed at a step, and which clause masked them."""
-        return drive(self._bookmark(hole, index).search(index, text))
+    def compared(self) -> tuple[Variant, Variant] | None:
+        """`against` and `shown`, each with one result: of several, the one that was branched."""
 
-    def pick(self, hole: Hole, index: int, token: int, watch: Watcher | None = None) -> Variant:
-        """Take another token at a step, and decode on from there."""
-        bookmark = self._bookmark(hole, index)
-        vocabulary = bookmark.decoder.vocabulary
-        if token not in range(len(vocabulary)):
+        def single(run: Variant, other: Variant) -> Variant:
+            source = self._sources.get(other)
+            index = next((i for i, result in enumerate(run.results) if result is source), 0)
+            title = run.title + f", result {index + 1}" * (len(run.results) > 1)
+            return replace(run, title=title, results=[run.results[index]])
+
+        left, right = self.against, self.shown
+        return (single(left, right), single(right, left)) if left else None
+
+    def obstacle(self, hole: Hole) -> str:
+        """Why the hole cannot be searched, branched or edited. Nothing if it can."""
+        if self._place(hole):
+            return ""
+        if hole.ended == "open":
+            why = "the run stopped before it had a value"
+        elif hole.distribution and not hole.steps:
+            why = "its values were scored whole" + ", which --literal turns off" * bool(hole.clause)
+        elif hole.is_served:
+            why = "a server wrote it"
+        elif not hole.steps:
+            why = "it was not decoded token by token"
+        else:
+            why = (
+                "it is a field of another query or module, or the run was too long to keep them all"
+            )
+        return f"There is no snapshot of [{hole.name}] to search, branch or edit: {why}."
+
+    def search(self, hole: Hole, index: int, text: str) -> list[Match]:
+        """Whether this text was allowed at a step, and if not, which clause masked which piece."""
+        place = self._required(hole, index)
+        with place.data.restored():
+            return drive(place.bookmark.search(index, text))
+
+    def pick(
+        self, hole: Hole, index: int, token: int | Sequence[int], watch: Watcher | None = None
+    ) -> Variant:
+        """Take another token at a step, or several, and decode on from there."""
+        place = self._required(hole, index)
+        vocabulary, before = place.bookmark.decoder.vocabulary, place.bookmark.before(index)
+        tokens = list(token) if isinstance(token, list | tuple) else [token]
+        ids = [int(t) for t in tokens if isinstance(t, Integral) and 0 <= int(t) < len(vocabulary)]
+        if not ids or len(ids) < len(tokens):
             raise OptionError(f"A token is an id below {len(vocabulary)}, not {token!r}.")
-        title = f"{vocabulary.label(token)!r} in {hole.name}"
-        return self._branch(bookmark, picking(bookmark.before(index), token), title, watch)
+        title = f"{label(vocabulary.spell(ids), before.data)!r} in {hole.name}"
+        return self._branch(place, picking(before, ids), title, watch)
 
     def edit(self, hole: Hole, text: str, watch: Watcher | None = None) -> Variant:
         """Give a hole another text, and decode on from there."""
-        return self._branch(self._bookmark(hole), writing(text), f"{hole.name} edited", watch)
+        choice = writing(text, like=hole.text)
+        return self._branch(self._required(hole), choice, f"{hole.name} edited", watch)
 
     def rerun(
         self,
@@ -127,11 +203,18 @@ class Explorer:
         changes += [f"{k} {v}" for k, v in options.items() if old_options.get(k) != v]
         count = self._count
         try:
-            self._call(self._begin(inputs, options), ", ".join(changes) or "again", watch)
+            with self._isolated(self._data):
+                self._call(self._begin(inputs, options), ", ".join(changes) or "again", watch)
         except Exception:
             if self._count == count:  # else the new run shows its own error
                 raise
         return self.shown
+
+    @contextlib.contextmanager
+    def _isolated(self, data: DataSnapshot) -> Iterator[None]:
+        self._printed = _Printed()
+        with data.restored(), contextlib.redirect_stdout(self._printed):
+            yield
 
     def _begin(self, inputs: dict[str, Any], options: dict[str, Any]) -> _Origin:
         query = copy.copy(self._query)
@@ -139,7 +222,8 @@ class Explorer:
         keywords = {k: v for k, v in self._keywords.items() if k not in options} | inputs
         known = {name: keywords.get(name, query.names.get(name)) for name in query.input_variables}
         simple = {k: v for k, v in known.items() if type(v) in (str, int, float, bool)}
-        return _Origin(query.start((), keywords), simple | inputs, options)
+        snapshot = partial(DataSnapshot, query, keywords)
+        return _Origin(query.start((), keywords), simple | inputs, options, snapshot)
 
     def _call(self, origin: _Origin, title: str, watch: Watcher | None) -> Any:
         execution = origin.execution
@@ -153,21 +237,19 @@ class Explorer:
         self._add(title, execution.results, origin)
         return value
 
-    def _bookmark(self, hole: Hole, index: int | None = None) -> Bookmark:
+    def _place(self, hole: Hole) -> _Place | None:
+        places = (origin.places.get(id(hole.steps)) for origin in self._origins.values())
+        return next(filter(None, places), None) if hole.steps else None
+
+    def _required(self, hole: Hole, index: int | None = None) -> _Place:
+        if not (place := self._place(hole)):
+            raise OptionError(self.obstacle(hole))
         if index is not None and index not in range(len(hole.steps)):
             raise OptionError(f"[{hole.name}] has {len(hole.steps)} steps, and no step {index}.")
-        for origin in self._origins.values() if hole.steps else ():
-            if bookmark := origin.bookmarks.get(id(hole.steps)):
-                return bookmark
-        raise OptionError(
-            f"There is no snapshot of [{hole.name}]. The program's own holes have one, "
-            "if they were decoded in the kernel to a value and its variables were quick to copy."
-        )
+        return place
 
-    def _branch(
-        self, bookmark: Bookmark, choice: Choice, title: str, watch: Watcher | None
-    ) -> Variant:
-        run = bookmark.branch.run
+    def _branch(self, place: _Place, choice: Choice, title: str, watch: Watcher | None) -> Variant:
+        bookmark, run = place.bookmark, place.bookmark.branch.run
         origin = next(o for o in self._origins.values() if o.execution.run is run)
         run.pruned, run.decoding = [], _single(run.decoding)
         for counter in fields(Usage):  # in place, since the assertions count in it too
@@ -179,21 +261,38 @@ class Explorer:
             has_value = has_value or bool(progress.found)
 
         run.observers = [notice, origin.bookmark, _frames(origin.execution, watch)]
+        source = self._source(bookmark.hole)
         # Functions that the cell defined read the variables of whichever branch ran last.
         variables = origin.execution.scope.active
         try:
-            result: Result | None = drive(run.metered(bookmark.resume(choice))).result()
-        except Exception as error:
-            if not has_value:
+            with self._isolated(place.data):
+                result = drive(run.metered(bookmark.resume(choice))).result()
+        except (Exception, KeyboardInterrupt) as error:
+            if trace := has_value and origin.execution.trace_so_far(error):
+                self._add(title, [trace], origin, source)
+            if not trace or isinstance(error, KeyboardInterrupt):
                 raise
-            result = origin.execution.trace_so_far(error)
+        else:
+            self._add(title, [result], origin, source)
         finally:
             origin.execution.scope.activate(variables)
-        assert result is not None
-        self._add(title, [result], origin)
         return self.shown
 
-    def _add(self, title: str, results: list[Result], origin: _Origin) -> None:
+    def _source(self, hole: Hole) -> tuple[Variant, Result] | None:
+        """The run and the result that have this hole. Runs share holes, so the one shown leads."""
+        for run in (self.shown, *self.runs):
+            for result in run.results:
+                if any(_has(attempt.segments, hole) for attempt in result.attempts):
+                    return run, result
+        return None
+
+    def _add(
+        self,
+        title: str,
+        results: list[Result],
+        origin: _Origin,
+        source: tuple[Variant, Result] | None = None,
+    ) -> None:
         if (run := origin.execution.run) and not origin.options:
             how = run.decoding
             origin.options["seed"] = how.seed
@@ -202,13 +301,23 @@ class Explorer:
         usage = replace(results[0].usage)  # the run's own goes on counting
         for result in results:
             result.usage = usage
-        self._count += 1
-        added = Variant(f"Run {self._count}: {title}", results)
-        self.runs.append(added)
-        self._origins[added] = origin
-        if len(self.runs) > MAX_RUNS:
-            del self._origins[self.runs.pop(1)]
-        self.show(added)
+        printed = self._printed.getvalue() if self._printed else ""
+        with uninterrupted():
+            self._count += 1
+            added = Variant(f"Run {self._count}: {title}", results, self._count, printed)
+            self.runs.append(added)
+            self._origins[added] = origin
+            if source:
+                self.shown, self._sources[added] = source
+            if len(self.runs) > MAX_RUNS:
+                del self._origins[dropped := self.runs.pop(1)]
+                self._sources.pop(dropped, None)
+            self.show(added)
+
+
+def _has(segments: Sequence[Segment], hole: Hole) -> bool:
+    holes = (segment for segment in segments if isinstance(segment, Hole))
+    return any(other.steps is hole.steps or _has(other.inner, hole) for other in holes)
 
 
 def _single(how: Decoding) -> Decoding:

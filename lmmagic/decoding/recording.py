@@ -8,6 +8,7 @@ import numpy as np
 
 from lmmagic.constraints.vocabulary import Mask, Vocabulary
 from lmmagic.decoding.cursor import Cursor
+from lmmagic.decoding.labels import label
 from lmmagic.models.protocol import Logits
 from lmmagic.trace import Alternative, Step
 
@@ -50,7 +51,8 @@ def describe(
     if not mask[token]:
         removed_by = cursor.matcher.culprit(cursor.tokens, cursor.count, cursor.text, token)
     probability = float(probabilities[token])
-    return Alternative(vocabulary.label(token), probability, removed_by, token, bool(ending[token]))
+    text = label(vocabulary.pieces[token], cursor.data)
+    return Alternative(text, probability, removed_by, token, bool(ending[token]))
 
 
 def _likeliest(remaining: Logits, count: int) -> Iterator[int]:

@@ -88,6 +88,11 @@ class Decoding:
         )
 
     @property
+    def kind(self) -> str:
+        """How a token comes to be chosen, for the trace."""
+        return "search" if self.searches else "sample" if self.samples else "argmax"
+
+    @property
     def gives_list(self) -> bool:
         return self.searches or (self.n > 1 and self.decoder != "vote")
 

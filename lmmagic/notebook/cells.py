@@ -7,11 +7,13 @@ from typing import Any
 
 from lmmagic.api.exploration import Explorer
 from lmmagic.api.queries import Query
+from lmmagic.errors import AssertionFailed, OptionError, did_you_mean
 from lmmagic.language.parser import parse
 from lmmagic.models import registry
-from lmmagic.notebook.display import Display
+from lmmagic.notebook.display import Display, cell_id
 from lmmagic.notebook.options import model_named
 from lmmagic.notebook.tables import run_over
+from lmmagic.trace import Result
 
 
 class Cell:
@@ -32,6 +34,7 @@ class Cell:
         chosen["model"] = model_named(options.model, shell.user_ns)
         given = {key: value for key, value in chosen.items() if value is not None}
         self.query = Query(program, shell.user_ns, given, options.NAME or "cell")
+        self.identity = cell_id(shell) or body  # the same each time that the cell is run
         self.value: Any = None
         self.explorer: Explorer | None = None
 
@@ -53,18 +56,41 @@ class Cell:
         self.explorer = explorer = Explorer(self.query, {})
         try:
             self.value = explorer.run(display.frame if display.streams else None)
+        except AssertionFailed as error:
+            error.add_note(self._advice(error))
+            raise
         finally:
             results = explorer.shown.results if explorer.runs else []
+            display.expression = self._expression(display.number, results)
             if not any(result.attempts[-1].segments for result in results):
                 display.results([])
             elif display.is_live:
                 from lmmagic.notebook.inspectors import connect  # brings ipywidgets
 
-                cell = display.cell_id or self.query.program.source.text
-                connect(cell, explorer, display, has_view=self._options.view == "widget")
+                connect(self.identity, explorer, display, has_view=self._options.view == "widget")
             else:
                 display.results(results)
         return explorer.execution.variables
+
+    def _expression(self, number: int | None, results: list[Result]) -> str:
+        """`Out` has no run that failed, and of a program that returns a value it has that."""
+        first = self.value[0] if isinstance(self.value, list) and self.value else self.value
+        if not (number and results):
+            return ""
+        return f"Out[{number}]" if first is results[0] else f"result = %lm run {number}"
+
+    def _advice(self, error: AssertionFailed) -> str:
+        names = list(self.query.program.holes) + [n for n in [self._options.NAME] if n]
+        old = [name for name in names if name in self._shell.user_ns]
+        unset = "The cell set no variable" + f": {', '.join(old)} is as it was" * (len(old) == 1)
+        unset += f": {', '.join(old)} are as they were" * (len(old) > 1)
+        if not self.query.options.get("retries"):
+            more = "Use %%assert or --retries 2 to have the model try again"
+        elif len(error.attempts) > 1:
+            more = "Ask for it in the prompt, or allow more --retries"
+        else:
+            return f"{unset}. The condition reads nothing that a retry could change."
+        return f"{unset}. {more}. A `where` guarantees it, and `suggest` only warns."
 
     def _run_rows(self, display: Display) -> dict[str, Any]:
         self.value = batch = run_over(self.query, self._options, self._shell, display)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import glob
+import os.path
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -10,6 +12,7 @@ from IPython.core.completer import CompletionContext, SimpleCompletion, context_
 
 from lmmagic.assertions.handlers import REPAIRS
 from lmmagic.models import registry
+from lmmagic.notebook.help import TOPICS
 from lmmagic.notebook.options import FLAGS, LM_COMMANDS, VIEWS
 
 _CELL = re.compile(r"(?:\s*#.*\n)*\s*%%(?:lmql|assert)(?!\S)")
@@ -18,6 +21,7 @@ _LM = re.compile(r"\s*(?:\w+\s*=\s*)?%lm\s")
 _STRING = re.compile(r'''#.*|("""|\'\'\'|"|')((?:\\[\s\S]|(?!\1)[^\\])*)(\1|\Z)''')
 _HOLE = re.compile(r"\[\[|\[(?:@[\w.]+(?:\(.*?\))?\s+)*([^\W\d]\w*)\s*[\]:]")
 _ASSIGNED = re.compile(r"(?m)^\s*(?:for\s+(\w+)\s+in\b|(\w+)\s*=(?!=))")
+_MODEL_NAME = re.compile(r"[\w.-]+/[\w.-]+|\S+\.gguf|https?://\S+")
 _KEYWORDS = ("where", "distribution", "assert", "suggest", "from")
 _ROLES = ("system", "user", "assistant")
 _TYPES = ("int", "float", "bool", "str")
@@ -43,7 +47,7 @@ def offers(before: str, cell: str, variables: Mapping[str, Any]) -> tuple[Offers
     """The words that can stand after `before`, and whether Python's own should be left out."""
     names = {name: "instance" for name in variables if not name.startswith("_")}
     if _is_header(before):
-        return _options(before.rpartition("\n")[2], names)
+        return _options(before.rpartition("\n")[2], variables, names)
     if not (header := _CELL.match(before)):
         return {}, False
     from lmmagic.language.names import OPERATORS
@@ -66,16 +70,37 @@ def _is_header(before: str) -> bool:
     return bool(is_first_line or _LM.match(before.rpartition("\n")[2]))
 
 
-def _options(line: str, names: Offers) -> tuple[Offers, bool]:
-    *_, previous, _ = re.split(r"\s+", line)
-    if previous in ("--model", "model", "unload"):
-        known = [registry.DEFAULT_MODEL, "random", *(m.name for m in registry.loaded_models())]
-        return dict.fromkeys(known, "module") | ({} if previous == "unload" else names), False
+def _options(line: str, variables: Mapping[str, Any], names: Offers) -> tuple[Offers, bool]:
+    *_, previous, typed = re.split(r"\s+", line)
+    loaded = [model.name for model in registry.loaded_models()]
+    if previous == "unload":
+        return dict.fromkeys(loaded, "module"), True
+    if previous in ("--model", "model"):
+        known = dict.fromkeys([registry.DEFAULT_MODEL, *loaded, "random"], "module")
+        held = {name: "instance" for name in names if _is_model(variables[name], known)}
+        return known | held | dict.fromkeys(_model_paths(typed), "path"), True
     if previous in ("--over", "--out"):
         return names, True
-    values = {"--view": VIEWS, "--repair": REPAIRS, "--seed": (), "--retries": ()}
+    values = {"--view": VIEWS, "--repair": REPAIRS, "--seed": (), "--retries": (), "help": TOPICS}
     words = LM_COMMANDS if previous.endswith("%lm") else values.get(previous, FLAGS)
     return dict.fromkeys(words, "param"), True
+
+
+def _is_model(value: Any, known: Offers) -> bool:
+    if isinstance(value, str):
+        return value in known or bool(_MODEL_NAME.fullmatch(value))
+    return any(value is model for model in registry.loaded_models()) or (
+        type(value).__module__.startswith("lmmagic.models")
+    )
+
+
+def _model_paths(typed: str) -> list[str]:
+    """GGUF files, and the folders that hold a model or that the user has begun to type."""
+    paths = glob.glob(f"{glob.escape(typed)}*")
+    folders = (
+        p for p in paths if os.path.isdir(p) and (typed or os.path.exists(f"{p}/config.json"))
+    )
+    return [*(p for p in paths if p.endswith(".gguf")), *(f"{folder}/" for folder in folders)]
 
 
 def _in_string(text: str, holes: Offers, names: Offers) -> tuple[Offers, bool]:

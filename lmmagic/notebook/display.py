@@ -7,9 +7,21 @@ from typing import Any
 
 from IPython.display import DisplayHandle
 
+from lmmagic.notebook.history import cell_number
 from lmmagic.trace import Result
-from lmmagic.views import html, text
+from lmmagic.views import html, text, tools
 from lmmagic.views.markup import faint
+
+
+def _request(shell: Any) -> Any:
+    kernel = getattr(shell, "kernel", None)
+    return kernel.get_parent() if kernel else {}
+
+
+def cell_id(shell: Any) -> str | None:
+    """The front end's name for the cell that is running."""
+    name: str | None = _request(shell).get("metadata", {}).get("cellId")
+    return name
 
 
 class Display:
@@ -17,11 +29,12 @@ class Display:
 
     def __init__(self, shell: Any, view: str | None) -> None:
         kernel = getattr(shell, "kernel", None)
-        request = kernel.get_parent() if kernel else {}
+        request = _request(shell)
         # nbclient, papermill and their kin cannot answer input(), and say so in each request.
         has_user = bool(request.get("content", {}).get("allow_stdin"))
         self.is_live = has_user and view in (None, "widget")
-        self.cell_id: str | None = request.get("metadata", {}).get("cellId")
+        self.number = cell_number(shell)
+        self.expression = ""  # the Python that gives the run, once it has ended
         self.streams = kernel is not None and view != "none"
         self._view = view or ("html" if kernel else "text")
         self._colour = kernel is None
@@ -36,7 +49,8 @@ class Display:
 
     def results(self, results: Sequence[Result]) -> None:
         if results and self._view != "none":
-            markup = "" if self._view == "text" else html.render(results)
+            footer = tools.footer(self.expression)
+            markup = "" if self._view == "text" else html.render(results, footer)
             self.show(text.render(results, self._colour), markup)
         elif self._handle:
             self.show("", "")

@@ -9,8 +9,10 @@ from IPython.display import display
 from lmmagic.api.exploration import Explorer
 from lmmagic.interrupts import uninterrupted
 from lmmagic.notebook.display import Display
-from lmmagic.views import text
-from lmmagic.views.markup import Markup
+from lmmagic.trace import Variant
+from lmmagic.views import text, tools
+from lmmagic.views.markup import Content, Markup
+from lmmagic.views.page import Page
 from lmmagic.views.widgets import Inspector
 
 MAX_LIVE_CELLS = 8
@@ -19,18 +21,27 @@ _open: dict[str, CellInspector] = {}
 
 
 class CellInspector(Inspector):
-    """Writes the run into the cell's HTML output, and needs no view of its own to answer it.
+    """The cell's output is its own run, as HTML, and that is what a notebook saves.
 
-    A saved widget view would hide that HTML behind "model not found" once the kernel has gone.
+    Later runs go into the widget's state, and each page that is open draws them over that output.
+    The widget needs no view: a saved one would be "model not found" once the kernel has gone.
     """
 
     def __init__(self, explorer: Explorer, output: Display, has_view: bool) -> None:
         self._output, self.has_view = output, has_view
         super().__init__(explorer)
 
+    def _contents(self, page: Page) -> Content:
+        expression = self._output.expression if self.version == 1 else ""  # else it stands above
+        return [super()._contents(page), tools.footer(expression, MAX_LIVE_CELLS)]
+
+    def _standing(self, run: Variant) -> Content:
+        return tools.standing_in_cell(run, self._output.number)
+
     def _publish(self, record: Markup) -> None:
-        self._output.show(text.render(self.results), record)
-        if self.has_view:
+        if self.version == 1:
+            self._output.show(text.render(self.results), record)
+        if self.version > 1 or self.has_view:
             super()._publish(record)
 
     def _repr_mimebundle_(self, **options: Any) -> Any:

@@ -8,9 +8,11 @@ import traitlets
 from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_var_expand
 
 from lmmagic.assertions.handlers import DEFAULT_RETRIES, REPAIRS
-from lmmagic.errors import OptionError, did_you_mean
+from lmmagic.errors import Location, OptionError, QuerySyntaxError, did_you_mean
 from lmmagic.interrupts import whole_imports
 from lmmagic.models import registry
+from lmmagic.notebook import help
+from lmmagic.notebook.history import History, cell_number
 from lmmagic.notebook.options import LM_COMMANDS, VIEWS, model_named, parse_options, split
 from lmmagic.notebook.tracebacks import short_errors
 
@@ -25,8 +27,9 @@ class LMMagics(Magics):
     repair = traitlets.Enum(REPAIRS, REPAIRS[0]).tag(config=True)
     view = traitlets.Enum(VIEWS, None, allow_none=True, help="How runs are shown.").tag(config=True)
 
-    _last: Any = None
-    _explorer: Any = None
+    def __init__(self, shell: Any) -> None:
+        super().__init__(shell)
+        self._history = History(shell)
 
     @traitlets.observe("model")
     def _model_changed(self, change: Any) -> None:
@@ -97,23 +100,33 @@ class LMMagics(Magics):
 
             options.view = options.view or self.view
             cell = Cell(self.shell, f"%%{magic} {line}", body, options, defaults)
+            number = cell_number(self.shell)
             try:
                 cell.run()
             finally:
-                self._last = self._last if cell.value is None else cell.value
-                if cell.explorer and cell.explorer.runs:
-                    self._explorer = cell.explorer
+                self._history.add(cell.identity, number, cell.value, cell.explorer)
+
+    def refuse_late(self, number: int, header: str) -> None:
+        """Runs in place of a cell that has code above its magic."""
+        with short_errors(self.shell):
+            raise QuerySyntaxError(
+                f"{header.split()[0]} must be the first line of its cell, so nothing was run. "
+                "Move the code above it to a cell of its own, or below it, where Python runs too.",
+                Location(number, 0, header),
+            )
 
     @no_var_expand
     @line_magic
     def lm(self, line: str) -> Any:
         """Show or change what the magics use.
 
-        %lm              the settings and the loaded models
-        %lm model ID     load a model and make it the default
-        %lm unload [ID]  free one model, or all
-        %lm last         the result of the latest cell, as in `result = %lm last`
-        %lm explorer     the latest cell's run for the widgets, as in `run = %lm explorer`
+        %lm               the settings and the loaded models
+        %lm model ID      load a model and make it the default
+        %lm unload [ID]   free one model, or all
+        %lm last          the result of the latest cell, as in `result = %lm last`
+        %lm run 7.2       the result of Run 2 of the cell In [7]; 7 alone is the cell's own run
+        %lm explorer [7]  that cell's runs, or the latest cell's, for the widgets
+        %lm help [WORD]   what an operator or a decoder does, as does STOPS_AT?
         """
         with short_errors(self.shell), whole_imports():
             match split(line):
@@ -128,13 +141,15 @@ class LMMagics(Magics):
                 case ["unload", *names] if len(names) < 2:
                     print(f"Unloaded {', '.join(registry.unload(*names)) or 'nothing'}.")
                 case ["last"]:
-                    return self._last
-                case ["explorer"]:
-                    if self._explorer is None:
-                        raise OptionError("No %%lmql or %%assert cell has run yet.")
-                    return self._explorer
+                    return self._history.last
+                case ["run", *place]:
+                    return self._history.run(" ".join(place))
+                case ["explorer", *cell] if len(cell) < 2:
+                    return self._history.explorer(*cell)
+                case ["help", *topic] if len(topic) < 2:
+                    print(help.page(*topic))
                 case [word, *_]:
-                    uses = "%lm, %lm model ID, %lm unload [ID], %lm last or %lm explorer"
+                    uses = "%lm with model ID, unload [ID], last, run N, explorer [N] or help"
                     raise OptionError(f"Use {uses}.{did_you_mean(word, LM_COMMANDS)}")
         return None
 

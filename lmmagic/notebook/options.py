@@ -17,7 +17,7 @@ from lmmagic.errors import Location, OptionError, did_you_mean
 from lmmagic.language import pasted
 
 VIEWS = ("widget", "html", "text", "none")
-LM_COMMANDS = ("model", "unload", "last", "explorer")
+LM_COMMANDS = ("model", "unload", "last", "run", "explorer", "help")
 
 
 def _identifier(text: str) -> str:

@@ -28,7 +28,8 @@ def short_errors(shell: Any) -> Iterator[None]:
 def _lines(shell: Any, error: BaseException) -> list[str]:
     """Nothing for an error that no user's code led to: that is our bug, so its frames stay."""
     if isinstance(error, LMMagicError | KeyboardInterrupt):
-        return [f"\x1b[31m{type(error).__name__}\x1b[0m: {error}".removesuffix(": ")]
+        message = f"\x1b[31m{type(error).__name__}\x1b[0m: {error}".removesuffix(": ")
+        return [message, *getattr(error, "__notes__", ())]
     entries = itertools.dropwhile(_is_outside_program, _entries(error.__traceback__))
     kept = None
     for entry in reversed(list(entries)):

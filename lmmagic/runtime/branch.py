@@ -192,6 +192,7 @@ class Branch:
             pruned=run.pruned,
             weight=self.weight,
             votes=self.votes,
+            decoding=run.decoding.kind,
         )
 
     def throw(self, error: BaseException) -> None:

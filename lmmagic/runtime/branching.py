@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+import json
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -11,16 +15,18 @@ from lmmagic.constraints.vocabulary import Vocabulary
 from lmmagic.decoding import recording
 from lmmagic.decoding.cursor import END, Cursor
 from lmmagic.decoding.filling import find_value
+from lmmagic.decoding.labels import label
 from lmmagic.decoding.local import LocalWriter
 from lmmagic.decoding.scheduler import Task
-from lmmagic.errors import ConstraintError
+from lmmagic.errors import ConstraintError, OptionError
 from lmmagic.language.program import HoleSpec
-from lmmagic.models.protocol import Request
+from lmmagic.models.protocol import Logits, Request, Tokens
 from lmmagic.runtime import filling, stepping
 from lmmagic.runtime.branch import Branch
-from lmmagic.trace import Alternative, Hole, Step
+from lmmagic.trace import Hole, Match, Step
 
 _MATCHES_SHOWN = 8
+_LONGEST_SEARCH = 32  # tokens
 
 # Takes a hole that has been opened again to a value.
 Choice = Callable[[LocalWriter, np.random.Generator], Task[Cursor]]
@@ -43,25 +49,22 @@ class Bookmark:
         assert parent is not None
         return parent
 
-    def search(self, index: int, text: str) -> Task[list[Alternative]]:
-        """The tokens that spell or begin like this text, as the mask judged them at that step."""
+    def search(self, index: int, text: str) -> Task[list[Match]]:
+        """How the masks judge this text at that step, and then the tokens that begin like it."""
         decoder, cursor = self.decoder, self.before(index)
-        mask = decoder.allowed(cursor)
-        ending = decoder.ending(cursor, mask)
-        ((logits,),) = yield from decoder.session.predict(
-            [Request(decoder.context + cursor.tokens)]
-        )
-        probabilities = decoder.annotate(Step(END, "", 0), cursor, mask, ending, logits)
-        exact, longer = _spelt_like(text, decoder.vocabulary)
-        tokens = [
-            token
-            for some in (exact, longer)
-            for token in sorted(some, key=lambda token: -probabilities[token])
-        ]
-        return [
-            recording.describe(token, cursor, decoder.vocabulary, mask, ending, probabilities)
-            for token in tokens[:_MATCHES_SHOWN]
-        ]
+        exact, longer = _spelt_like(text, decoder.healed[len(cursor.data) :], decoder.vocabulary)
+        if any(len(tokens) > _LONGEST_SEARCH for tokens in exact):
+            raise OptionError(f"Search takes up to {_LONGEST_SEARCH} tokens. Edit takes more.")
+        matches = []
+        for tokens in exact:
+            matches.append((yield from _match(decoder, cursor, tokens)))
+        matches.sort(key=lambda match: -match.probability)
+        logits = yield from _logits(decoder, cursor)
+        for token in sorted(longer, key=lambda token: -logits[token])[
+            : _MATCHES_SHOWN - len(exact)
+        ]:
+            matches.append((yield from _match(decoder, cursor, (token,))))
+        return matches
 
     def resume(self, choice: Choice) -> Task[Branch]:
         """Nothing before the hole runs again. Its clauses are read anew, in the fork."""
@@ -84,51 +87,141 @@ class Bookmark:
         )
 
 
-def picking(before: Cursor, token: int) -> Choice:
-    """Keep the hole up to this cursor, take the token, and let the model write the rest."""
+def picking(before: Cursor, tokens: Sequence[int]) -> Choice:
+    """Keep the hole up to this cursor, take the tokens, and let the model write the rest."""
 
     def choose(decoder: LocalWriter, random: np.random.Generator) -> Task[Cursor]:
-        value = picked = yield from _pick(decoder, _replayed(decoder, before), token)
+        picked: Cursor | None = _replayed(decoder, before)
+        for token in tokens:
+            if picked and not picked.verdict:
+                picked = yield from _pick(decoder, picked, token)
+        value = picked
         if picked and not picked.verdict:
             decoder.start = picked
             value = yield from find_value(decoder, random)
-        # Backtracking may have found a value only by giving up the token.
+        # Backtracking may have found a value only by giving up the tokens.
         is_kept = picked and value and value.tokens[: len(picked.tokens)] == picked.tokens
         if value and is_kept and value.verdict == "valid":
             return value
-        name, label = decoder.constraint.hole, decoder.vocabulary.label(token)
-        raise decoder.constraint.error(f"No value of [{name}] was found after {label!r} under")
+        name, text = decoder.constraint.hole, label(decoder.vocabulary.spell(tokens), before.data)
+        raise decoder.constraint.error(f"No value of [{name}] was found after {text!r} under")
 
     return choose
 
 
-def writing(text: str) -> Choice:
-    """Give the hole this value, if its clauses take it."""
+def writing(text: str, like: str = "") -> Choice:
+    """Give the hole this value, if its clauses take it. JSON is laid out `like` the old value."""
 
     def choose(decoder: LocalWriter, random: np.random.Generator) -> Task[Cursor]:
-        yield from ()
-        constraint, start = decoder.constraint, decoder.start
-        written = decoder.write(start, text) if text or decoder.healed else start
-        if written and not written.verdict:
-            written = decoder.finish(written, "edited")
-        if written and written.text != text:
-            raise ConstraintError(f"A stop phrase ends [{constraint.hole}] at {written.text!r}.")
-        if not written or written.verdict != "valid":
-            count = len(decoder.vocabulary.encode(text))
-            failing = constraint.failing(text, count)
-            if not failing and count >= decoder.budget:
-                raise ConstraintError(f"[{constraint.hole}] has room for {decoder.budget} tokens.")
-            broken = [clause for clause in constraint.clauses if clause.source in failing]
-            raise constraint.keeping(broken or constraint.clauses).error(f"{text!r:.80} breaks")
+        layouts = _layouts(text, like) if decoder.constraint.types else ()
+        fitting = (one for one in layouts if decoder.spelling(decoder.start, one))
+        wanted = next(fitting, text)
+        written = decoder.start
+        if wanted or decoder.healed:
+            written = decoder.write(written, wanted) or _refuse(decoder, wanted)
+        if written.verdict and written.text != wanted:
+            name = decoder.constraint.hole
+            raise ConstraintError(f"A stop phrase ends [{name}] at {written.text!r}.")
+        yield from decoder.session.predict([])  # scores the tokens that were written
         for step in written.steps:
             step.forced, step.picked = False, True
-        return written
+        written = replace(written, logprob=sum(map(_logprob, written.steps)))
+        if not written.verdict:
+            written = yield from _ended(decoder, written)
+        return written if written.verdict == "valid" else _refuse(decoder, wanted)
 
     return choose
+
+
+def _layouts(text: str, like: str) -> Iterator[str]:
+    """The text, then the same JSON in the spacing and the order of keys that masks may need."""
+    yield text
+    with contextlib.suppress(ValueError, RecursionError):
+        value, lead = json.loads(text), text[: len(text) - len(text.lstrip(" "))]
+        if not isinstance(value, dict | list):
+            return
+        for separators in (", ", ": "), (",", ":"):
+            yield lead + json.dumps(value, ensure_ascii=False, separators=separators)
+            ordered = _ordered(value, json.loads(like))
+            yield lead + json.dumps(ordered, ensure_ascii=False, separators=separators)
+
+
+def _ordered(value: Any, like: Any) -> Any:
+    if isinstance(value, dict) and isinstance(like, dict):
+        return {key: _ordered(value[key], like[key]) for key in like if key in value} | {
+            key: item for key, item in value.items() if key not in like
+        }
+    if isinstance(value, list) and isinstance(like, list) and like:
+        return [_ordered(item, like[0]) for item in value]
+    return value
+
+
+def _refuse(decoder: LocalWriter, text: str) -> NoReturn:
+    constraint, count = decoder.constraint, len(decoder.vocabulary.encode(text))
+    failing = constraint.failing(text, count)
+    if not failing and count >= decoder.budget:
+        raise ConstraintError(f"[{constraint.hole}] has room for {decoder.budget} tokens.")
+    broken = [clause for clause in constraint.clauses if clause.source in failing]
+    raise constraint.keeping(broken or constraint.clauses).error(f"{text!r:.80} breaks")
+
+
+def _ended(decoder: LocalWriter, cursor: Cursor) -> Task[Cursor]:
+    """Where the model could have gone on, ending costs a step, as it does in a decoded value."""
+    mask, end = decoder.allowed(cursor), decoder.vocabulary.end_tokens[0]
+    is_choice = mask[end] and (mask & decoder.vocabulary.ordinary).any()
+    if is_choice and cursor.count < decoder.budget:
+        return (yield from _pick(decoder, cursor, end)) or cursor
+    return decoder.finish(cursor, "edited")
+
+
+def _logprob(step: Step) -> float:
+    """After masking, as a result's score counts it."""
+    return math.log(step.after_masking(step.probability or 0) or np.finfo(np.float32).tiny)
+
+
+def _logits(decoder: LocalWriter, cursor: Cursor) -> Task[Logits]:
+    ((logits,),) = yield from decoder.session.predict([Request(decoder.context + cursor.tokens)])
+    return logits
+
+
+def _match(decoder: LocalWriter, cursor: Cursor, tokens: Tokens) -> Task[Match]:
+    """Follows the tokens one by one, up to the first that is masked or that ends the hole."""
+    vocabulary, sequence = decoder.vocabulary, decoder.context + cursor.tokens
+    (rows,) = yield from decoder.session.predict([Request(sequence + tokens[:-1], len(tokens))])
+    spelt = [cursor.data + vocabulary.spell(tokens[:index]) for index in range(len(tokens) + 1)]
+    pieces = tuple(label(vocabulary.pieces[t], spelt[index]) for index, t in enumerate(tokens))
+    text = label(vocabulary.spell(tokens), cursor.data)
+    match = Match(text, 1.0, None, tokens[0], False, tokens, pieces, kept_share=1.0)
+    for index, (token, logits) in enumerate(zip(tokens, rows, strict=True)):
+        if match.last is not None:  # no mask is left to ask
+            shares = np.exp(logits - logits.max())
+            match.probability *= float(shares[token] / shares.sum())
+            continue
+        mask, step = decoder.allowed(cursor), Step(token, "", 0)
+        ending = decoder.ending(cursor, mask)
+        probabilities = decoder.annotate(step, cursor, mask, ending, logits)
+        judged = recording.describe(token, cursor, vocabulary, mask, ending, probabilities)
+        match.probability *= judged.probability
+        is_kept = judged.ends or not judged.removed_by
+        match.kept_share *= is_kept * (step.after_masking(judged.probability) or 0)
+        match.removed_by = judged.removed_by
+        # A later piece that would end the hole does not make the text a part of its value.
+        match.ends = judged.ends and len(tokens) == 1
+        following = (
+            None if judged.removed_by or judged.ends else decoder.advance(cursor, token, step)
+        )
+        if not (following or judged.removed_by or judged.ends):
+            failing = decoder.constraint.failing(cursor.text + step.text, cursor.count + 1)
+            match.removed_by = " and ".join(failing) or "the clauses together"
+        if following and not (following.verdict and index + 1 < len(tokens)):
+            cursor = following
+        else:
+            match.last = index
+    return match
 
 
 def _replayed(decoder: LocalWriter, old: Cursor) -> Cursor:
-    """The same path in a new decoder. A notebook variable in a clause may have changed since."""
+    """The same path in a new decoder. What a clause reads may have changed since."""
     cursor = decoder.start
     for taken in list(old.lineage())[-2::-1]:
         assert taken.choice is not None
@@ -144,8 +237,9 @@ def _pick(decoder: LocalWriter, cursor: Cursor, token: int) -> Task[Cursor | Non
     ending = decoder.ending(cursor, mask)
     if not (mask[token] or ending[token]):
         clause = cursor.matcher.culprit(cursor.tokens, cursor.count, cursor.text, token)
-        raise ConstraintError(f"{decoder.vocabulary.label(token)!r} is masked here: {clause}.")
-    ((logits,),) = yield from decoder.session.predict([Request(decoder.context + cursor.tokens)])
+        text = label(decoder.vocabulary.pieces[token], cursor.data)
+        raise ConstraintError(f"{text!r} is masked here: {clause}.")
+    logits = yield from _logits(decoder, cursor)
     step = replace(decoder.new_step(cursor, token, mask), ends=bool(ending[token]), picked=True)
     probabilities = decoder.annotate(step, cursor, mask, ending, logits)
     if step.ends:
@@ -155,16 +249,18 @@ def _pick(decoder: LocalWriter, cursor: Cursor, token: int) -> Task[Cursor | Non
         if step.ends
         else decoder.advance(cursor, token, step)
     )
-    share = step.after_masking(step.probability or 0) or np.finfo(np.float32).tiny
-    return picked and replace(picked, logprob=cursor.logprob + float(np.log(share)))
+    return picked and replace(picked, logprob=cursor.logprob + _logprob(step))
 
 
-def _spelt_like(text: str, vocabulary: Vocabulary) -> tuple[set[int], set[int]]:
-    """The tokens with which the text begins, after a space or not, and those that lengthen it."""
+def _spelt_like(text: str, healed: bytes, vocabulary: Vocabulary) -> tuple[set[Tokens], set[int]]:
+    """The text's tokens, after a space and not, and the single tokens that lengthen it."""
     text = text.replace("\\n", "\n").replace("↵", "\n").replace("·", " ")
     spellings = {text, f" {text.lstrip(' ')}"}
-    spelt = [tokens for spelling in spellings if (tokens := vocabulary.encode(spelling))]
-    exact = {tokens[0] for tokens in spelt if len(tokens) == min(map(len, spelt))}
-    exact |= {token for token in vocabulary.special if vocabulary.label(token) == text}
+    if healed:  # the end of the prompt, with which the hole's first token begins
+        lead = healed.decode(errors="ignore")
+        spellings = {lead + s for s in ({text.lstrip(" ")} if lead.endswith(" ") else spellings)}
+    exact = {(token,) for token in vocabulary.special if vocabulary.label(token) == text}
+    exact = exact or {tokens for s in spellings if (tokens := tuple(vocabulary.encode(s)))}
     cased = {case(spelling) for spelling in spellings for case in (str, str.lower, str.title)}
-    return exact, {t for s in cased for t in vocabulary.starting_with(s.encode())} - exact
+    longer = {token for s in cased for token in vocabulary.starting_with(s.encode())}
+    return exact, {token for token in longer if (token,) not in exact}

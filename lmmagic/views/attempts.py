@@ -35,15 +35,16 @@ def attempts(page: Page, made: Sequence[Attempt], is_brief: bool = False) -> Mar
         return None
     has_failed = any(attempt.failures for attempt in made)
     conflicts = dict.fromkeys(sentence for attempt in made for sentence in attempt.conflicts)
-    earlier = [None, *made]
+    numbered = wording.in_order(made)
+    earlier = [None, *(attempt for _, attempt in numbered)]
     return section(
         "Attempts",
         _outcome(made),
-        _grid(made),
+        _grid(numbered),
         (note(tag("b", "Conflict. "), sentence, colour=RED) for sentence in conflicts),
         (
             _attempt(page, attempt, earlier[index], number, attempt is made[-1], is_brief)
-            for index, (number, attempt) in enumerate(zip(wording.numbers(made), made, strict=True))
+            for index, (number, attempt) in enumerate(numbered)
             if has_failed
         ),
         is_open=has_failed and not is_brief,
@@ -57,7 +58,8 @@ def _outcome(made: Sequence[Attempt]) -> str:
     return f"repaired in {tries}" if len(made) > 1 else "every check held at once"
 
 
-def _grid(made: Sequence[Attempt]) -> Markup:
+def _grid(numbered: Sequence[tuple[int, Attempt]]) -> Markup:
+    made = [attempt for _, attempt in numbered]
     checks = {v.place: v for attempt in made for v in attempt.passed}
     checks |= {v.place: v for attempt in made for v in attempt.failures}
     rows = (
@@ -67,9 +69,7 @@ def _grid(made: Sequence[Attempt]) -> Markup:
         ]
         for identity, verdict in sorted(checks.items())
     )
-    return table(
-        ["Check", *(f"Attempt {number}" for number in wording.numbers(made))], rows, "grid"
-    )
+    return table(["Check", *(f"Attempt {number}" for number, _ in numbered)], rows, "grid")
 
 
 def _cell(identity: _Identity, attempt: Attempt) -> Markup:
@@ -85,7 +85,9 @@ def _attempt(
 ) -> Markup:
     is_accepted = stands and all(failure.kind == "suggest" for failure in attempt.failures)
     colour = GREEN if not attempt.failures else AMBER if is_accepted else RED
-    remarks = ["the one that stands"] * is_accepted + ["changes are marked"] * bool(earlier)
+    remarks = [f"changes since attempt {number - 1} are marked"] * bool(earlier)
+    if is_accepted:
+        remarks.insert(0, "it stands" + ", as no other did better" * bool(attempt.failures))
     return tag(
         "div.lmm-attempt",
         tag("div", tag("b", f"Attempt {number}"), " ", faint(" · ".join(remarks))),

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from lmmagic.trace import Attempt, Hole
-from lmmagic.views import masks, wording
+from lmmagic.trace import Attempt, Excerpt, Hole
+from lmmagic.views import masks, remarks, wording
 from lmmagic.views.markup import (
+    AMBER,
     Content,
     Markup,
     bar,
@@ -16,12 +19,14 @@ from lmmagic.views.markup import (
     note,
     table,
     tag,
+    tint,
     verbatim,
 )
 from lmmagic.views.page import Page
 from lmmagic.views.prompt import prompt
 
 _VALUES_SHOWN = 30
+_CONTEXT = 100  # characters of a source on each side of a span
 
 
 def holes(page: Page, attempt: Attempt) -> Markup:
@@ -29,7 +34,7 @@ def holes(page: Page, attempt: Attempt) -> Markup:
         return join()
     header = ["Hole", "Value", "Type and clause", "Ending", "Confidence", "Masked mass"]
     rows = [_facts(page, attempt, hole) for hole in attempt.holes]
-    return join(table(header, rows, "holes"), (_extras(page, hole) for hole in attempt.holes))
+    return join(table(header, rows, "holes"), (_extras(page, attempt, h) for h in attempt.holes))
 
 
 def _facts(page: Page, attempt: Attempt, hole: Hole) -> list[Content]:
@@ -40,7 +45,7 @@ def _facts(page: Page, attempt: Attempt, hole: Hole) -> list[Content]:
     tokens = tag("div", faint(wording.counted(hole.tokens, "token"))) if is_counted else None
     return [
         page.label(hole.name),
-        verbatim(wording.brief(repr(value), 70)),
+        verbatim(wording.brief(repr(value), 120)),
         [faint(kind), " ", verbatim(wording.brief(clause, 200))],
         [tag("nobr", wording.ENDINGS[hole.ended]), tokens],
         bar(hole.confidence),
@@ -48,28 +53,55 @@ def _facts(page: Page, attempt: Attempt, hole: Hole) -> list[Content]:
     ]
 
 
-def _extras(page: Page, hole: Hole) -> Iterator[Markup]:
+def _extras(page: Page, attempt: Attempt, hole: Hole) -> Iterator[Markup]:
     label = page.label(hole.name)
-    if flag := wording.flag(hole):
+    if flag := remarks.flag(hole):
         yield note("⚠ ", label, " ", flag)
+    if advice := remarks.overrun(attempt, hole):
+        yield note(label, " ", advice)
     for remark in hole.notes:
         yield note(label, " ", remark, colour=page.hue(hole.name))
     if hole.distribution:
-        yield _distribution(page, hole)
+        yield shares([label], "Probability", hole.distribution)
+    if remarks.is_scored(hole):
+        yield tag("div", faint(remarks.SCORED, " So there is no token to branch at or search."))
+    for source in dict.fromkeys(span.source for span in hole.spans):
+        found = [span for span in hole.spans if span.source == source]
+        yield tag("div.lmm-source", label, faint(" in its source "), verbatim(_marked(found)))
     if hole.inner:
         inner = Attempt(hole.inner, {})
         yield folded([label, " came from a nested query"], prompt(page, inner), holes(page, inner))
 
 
-def _distribution(page: Page, hole: Hole) -> Markup:
-    ranked = sorted(hole.distribution, key=lambda pair: -pair[1])
-    shown = hole.distribution if len(ranked) <= _VALUES_SHOWN else ranked[:_VALUES_SHOWN]
+def shares(title: Content, measure: str, pairs: Sequence[tuple[Any, float]]) -> Markup:
+    """Values with a bar each, as of a distribution or a vote."""
+    ranked = sorted(pairs, key=lambda pair: -pair[1])
+    shown = pairs if len(ranked) <= _VALUES_SHOWN else ranked[:_VALUES_SHOWN]
     rows = (
-        [verbatim(repr(value)), bar(share), tag("b", "◀ best") if value == ranked[0][0] else None]
-        for value, share in shown
+        [
+            verbatim(wording.brief(repr(pair[0]))),
+            bar(pair[1]),
+            tag("nobr", tag("b", "◀ best")) if pair is ranked[0] else None,
+        ]
+        for pair in shown
     )
     rest = len(ranked) - len(shown)
     return join(
-        table([page.label(hole.name), "Probability", ""], rows, "distribution"),
+        table([title, measure, ""], rows, "distribution"),
         faint(f"and {rest:,} less likely") if rest else None,
     )
+
+
+def _marked(spans: Sequence[Excerpt]) -> Iterator[Content]:
+    """The source with these spans highlighted, and its long stretches between them left out."""
+    source = spans[0].source
+    edges = sorted({0, len(source), *(edge for s in spans for edge in (s.start, s.end))})
+    for start, end in itertools.pairwise(edges):
+        text = source[start:end]
+        if within := [span for span in spans if span.start <= start < span.end]:
+            yield tag("mark", text, style=f"{tint(AMBER, 0.4)};color:inherit")
+            yield (tag("sup", span.path, " ") for span in within if span.path and span.end == end)
+        elif len(text) <= 3 * _CONTEXT:
+            yield text
+        else:
+            yield text[:_CONTEXT] * (start > 0), " … ", text[-_CONTEXT:] * (end < len(source))

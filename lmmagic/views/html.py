@@ -2,32 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from lmmagic.trace import Result
+from lmmagic.trace import Hole, Result
 from lmmagic.views import masks, panel, tools, wording
 from lmmagic.views.attempts import attempts
-from lmmagic.views.holes import holes
+from lmmagic.views.holes import holes, shares
 from lmmagic.views.markup import RED, Content, Markup, faint, folded, note, section, tag, verbatim
 from lmmagic.views.page import Page, bare, card
 from lmmagic.views.prompt import legend, prompt
 from lmmagic.views.tree import tree
 
-_RESULTS_IN_FULL = 8
+_RESULTS_LISTED = 100
+_RESULTS_IN_FULL = 8  # at least, and more while they have few tokens between them
+_TOKENS_IN_FULL = 1000
 
 
-def render(results: Sequence[Result]) -> Markup:
+def render(results: Sequence[Result], *footer: Content) -> Markup:
     page = Page()
-    return finished(page, everything(page, results), usage(results[0]))
+    return finished(page, everything(page, results), usage(results[0]), footer)
 
 
-def finished(page: Page, *contents: Content, **data: str | int | None) -> Markup:
-    """The card, with a panel for each token of each hole that the contents show."""
+def finished(
+    page: Page,
+    *contents: Content,
+    obstacle: Callable[[Hole], str] = lambda hole: tools.NO_EXPLORER,
+    **data: str | int | None,
+) -> Markup:
+    """The card, with a panel for each token of each hole that the contents show.
+
+    `obstacle` says why a hole has no tools, or gives nothing if it has.
+    """
     body = tag("div", *contents)
     shown = {
         str(number): {
             "text": hole.text.lstrip(" "),
+            "obstacle": obstacle(hole),
             "strip": masks.strip(hole, number),
             "panels": [panel.panel(page, hole, index) for index in range(len(hole.steps))],
         }
@@ -43,7 +55,7 @@ def streaming(result: Result) -> Markup:
     retrying = note(f"Attempt {len(result.attempts)}, after: ", " ".join(messages))
     written = wording.counted(result.usage.generated_tokens, "token")
     return bare(
-        prompt(Page(), result.attempts[-1], is_streaming=True),
+        prompt(Page(), result.attempts[-1], is_plain=True),
         retrying if messages else None,
         faint(f"Writing… {written}"),
     )
@@ -52,6 +64,7 @@ def streaming(result: Result) -> Markup:
 def everything(page: Page, results: Sequence[Result]) -> Content:
     first = results[0]
     return [
+        _rank(first, 1, len(results)),
         _filled(page, first),
         tree(page, results),
         attempts(page, first.attempts),
@@ -67,6 +80,7 @@ def holes_only(page: Page, results: Sequence[Result]) -> Content:
 def masks_only(page: Page, results: Sequence[Result]) -> Content:
     """With a panel open from the start, at the token where the mask mattered most."""
     attempt = results[0].attempts[-1]
+    page.include(results[0])
     firsts = ((hole, 0) for hole in attempt.holes if hole.steps)
     places = [*masks.telling(attempt), *firsts]
     start = [tag("span", data_start=f"{page.number(attempt, h)}.{i}") for h, i in places[:1]]
@@ -74,6 +88,7 @@ def masks_only(page: Page, results: Sequence[Result]) -> Content:
 
 
 def attempts_only(page: Page, results: Sequence[Result]) -> Content:
+    page.include(results[0])
     return attempts(page, results[0].attempts) or faint("This run judged no assertion.")
 
 
@@ -88,23 +103,40 @@ def usage(result: Result) -> Markup:
 
 def _filled(page: Page, result: Result) -> Content:
     attempt = result.attempts[-1]
+    page.include(result)
     return [
         prompt(page, attempt),
         legend(page, attempt),
         note(tag("b", "Stopped. "), result.error, colour=RED) if result.error else None,
         holes(page, attempt),
+        shares("Value", "Votes", result.votes) if result.votes else None,
     ]
+
+
+def _rank(result: Result, rank: int, count: int) -> Markup | None:
+    facts = " · ".join(filter(None, [f"Result {rank} of {count:,}", wording.weight(result)]))
+    return tag("div", faint(facts)) if count > 1 else None
 
 
 def _others(page: Page, results: Sequence[Result]) -> Markup | None:
     if len(results) == 1:
         return None
-    shown = results[1:_RESULTS_IN_FULL]
-    entries = (
-        folded(
-            [f"Result {rank} ", verbatim(wording.brief(result.variables))],
-            everything(page, [replace(result, pruned=[])]),
-        )
-        for rank, result in enumerate(shown, 2)
-    )
-    return section("Other results", f"{len(shown)} of {len(results) - 1}", entries)
+    listed = results[:_RESULTS_LISTED]
+    tokens = itertools.accumulate(sum(len(hole.steps) for hole in r.holes) for r in listed)
+    in_full = max(sum(total <= _TOKENS_IN_FULL for total in tokens), _RESULTS_IN_FULL)
+    entries = [_other(page, r, rank, rank <= in_full) for rank, r in enumerate(listed[1:], 2)]
+    summary = f"{len(results) - 1:,}"
+    if len(listed) < len(results):
+        summary = f"{len(entries)} of {summary}; the list in Python has them all"
+    return section("Other results", summary, entries)
+
+
+def _other(page: Page, result: Result, rank: int, is_full: bool) -> Markup:
+    heading = [f"Result {rank} ", faint(wording.weight(result)), " "]
+    body: Content
+    if is_full:
+        body = everything(page, [replace(result, pruned=[], votes=[])])
+    else:
+        hint = f"To keep the notebook small, its tokens are left out. See results[{rank - 1}]."
+        body = [prompt(page, result.attempts[-1], is_plain=True), faint(hint)]
+    return folded([heading, verbatim(wording.brief(wording.variables(result)))], body)

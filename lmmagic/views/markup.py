@@ -24,6 +24,7 @@ FAINT = "opacity:0.72"
 LEFT = "text-align:left"
 MONO = "font-family:monospace"
 RED, GREEN, AMBER = "229,72,77", "48,164,108", "240,160,0"
+BLUE = "59,130,246"
 
 
 class Markup(str):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from lmmagic.trace import Attempt, Hole, Step
 from lmmagic.views import panel, wording
+from lmmagic.views.characters import spelt, step_label
 from lmmagic.views.markup import LEFT, RED, Content, Markup, faint, folded, section, table, tag
 from lmmagic.views.page import Page
 
@@ -52,7 +53,7 @@ def telling(attempt: Attempt) -> list[tuple[Hole, int]]:
 def masks(page: Page, attempt: Attempt) -> Markup | None:
     decoded = [hole for hole in attempt.holes if hole.steps]
     if not decoded:
-        is_served = any(hole.is_served for hole in attempt.holes)
+        is_served = any(hole.is_served and not hole.distribution for hole in attempt.holes)
         return tag("p", faint(_NO_MASKS)) if is_served else None
     places, total = telling(attempt), sum(len(hole.steps) for hole in decoded)
     how_often = f"masked at {len(places)} of {wording.counted(total, 'step')}"
@@ -63,15 +64,16 @@ def masks(page: Page, attempt: Attempt) -> Markup | None:
 
 def _steps(page: Page, hole: Hole) -> Markup:
     header = ["#", "Token", "Before", "After", "Allowed", "Masked mass", "The model’s favourites"]
-    rows = (_row(index, step) for index, step in enumerate(hole.steps))
+    rows = (_row(hole, index) for index in range(len(hole.steps)))
     return folded(["Every step of ", page.label(hole.name)], table(header, rows, "steps"))
 
 
-def _row(index: int, step: Step) -> Markup:
+def _row(hole: Hole, index: int) -> Markup:
     """Bare cells, since a saved notebook holds a row for every token."""
+    step, label = hole.steps[index], step_label(hole.steps, index)
     shares = [step.probability, panel.after(step), step.masked_mass]
     before, after, masked = ("–" if s is None else wording.percent(s) for s in shares)
-    token = [wording.step_label(step), " (forced)" * step.forced, " ⚠" * wording.is_flagged(step)]
+    token = [label, " (forced)" * step.forced, " ⚠" * wording.is_flagged(step)]
     cells: list[Content] = [str(index + 1), token, before, after, f"{step.allowed:,}", masked]
     favourites = tag("td", _favourites(step), style=LEFT)
     return tag("tr", (tag("td", cell) for cell in cells), favourites)
@@ -82,7 +84,7 @@ def _favourites(step: Step) -> Iterator[Content]:
     for rank, other in enumerate(step.alternatives):
         if rank >= _FAVOURITES_IN_A_ROW and not other.removed_by:
             continue
-        text = wording.spelt(other.text)
+        text = spelt(other.text)
         yield tag("del" if other.removed_by else "b", text)
         yield f" {wording.percent(other.probability)}"
         if other.removed_by and other.removed_by != named:

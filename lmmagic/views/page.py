@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from importlib import resources
 from typing import Any
 
-from lmmagic.trace import Attempt, Hole
+from lmmagic.trace import Attempt, Hole, Result
 from lmmagic.views.markup import Content, Markup, tag
 
 _CARD = "border:1px solid rgba(128,128,128,0.3);border-radius:8px;padding:10px 14px"
@@ -26,6 +26,14 @@ class Page:
         self._numbers: dict[tuple[int, int], int] = {}
         self._hues: dict[str, str] = {}
         self._attempts: list[Attempt] = []  # held, so that their ids stay their own
+        self._results: dict[int, Result] = {}  # by the id of a hole
+
+    def include(self, result: Result) -> None:
+        """Let the result's holes be explained by its decoder and its other attempts."""
+        self._results |= {id(h): result for attempt in result.attempts for h in attempt.holes}
+
+    def result_of(self, hole: Hole) -> Result | None:
+        return self._results.get(id(hole))
 
     def number(self, attempt: Attempt, hole: Hole) -> int:
         number = self._numbers.setdefault((id(attempt), id(hole)), len(self.holes))

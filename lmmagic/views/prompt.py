@@ -6,12 +6,26 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from lmmagic.trace import Attempt, Hole, Segment, Step, Text
-from lmmagic.views import wording
-from lmmagic.views.markup import AMBER, FAINT, MONO, RED, Content, Markup, badge, join, tag, tint
+from lmmagic.views import characters, remarks, wording
+from lmmagic.views.markup import (
+    AMBER,
+    FAINT,
+    MONO,
+    RED,
+    Content,
+    Markup,
+    badge,
+    faint,
+    join,
+    tag,
+    tint,
+)
 from lmmagic.views.page import Page
 
 _PROMPT = f"{MONO};white-space:pre-wrap;overflow-wrap:break-word;line-height:1.9"
 _INSERTED = f"{tint('128,128,128', 0.16)};border-radius:3px"
+_ADDED = "border:1px dashed gray;border-radius:3px;padding:1px 0"
+_THOUGHT = f"{FAINT};font-style:italic;border-left:3px dotted gray;padding-left:8px"
 _ROLE = f"{FAINT};font-size:75%;font-weight:bold;text-transform:uppercase;letter-spacing:1px"
 _TURN = "border-left:3px solid rgba(128,128,128,0.35);padding-left:10px;margin:4px 0"
 _MARKS = {
@@ -20,6 +34,7 @@ _MARKS = {
     "overruled": f"border-bottom:2px solid rgb({RED})",
     "unlikely": f"border-bottom:2px solid rgb({RED});{tint(AMBER, 0.4)}",
 }
+_SIGNS = ("unlikely", "picked", "overruled", "forced")  # of a character's tokens, the first shows
 _MEANINGS = {
     "forced": "forced",
     "picked": "yours",
@@ -29,19 +44,26 @@ _MEANINGS = {
 _LONGEST_UNFOLDED = 20_000
 
 
-def prompt(page: Page, attempt: Attempt, is_streaming: bool = False) -> Markup:
-    turns: list[tuple[str, list[Segment]]] = [("", [])]
+def prompt(page: Page, attempt: Attempt, is_plain: bool = False) -> Markup:
+    """In a plain one, as while a run streams, no token can be clicked."""
+    turns: list[tuple[Text | None, list[Segment]]] = [(None, [])]
     for segment in attempt.segments:
         if segment.kind == "role":
-            turns.append((segment.text, []))
+            turns.append((segment, []))
         else:
             turns[-1][1].append(segment)
     blocks = []
     for role, segments in turns:
-        text = [_segment(page, attempt, segment, is_streaming) for segment in segments]
-        heading = tag("div.lmm-role", role, style=_ROLE)
-        blocks.append(tag("div", heading, text, style=_TURN) if role else join(text))
+        text = [_segment(page, attempt, segment, is_plain) for segment in segments]
+        blocks.append(_turn(role, text) if role else join(text))
     return tag("div.lmm-prompt", blocks, style=_PROMPT)
+
+
+def _turn(role: Text, text: Content) -> Markup:
+    name = role.text + " · added by lmmagic" * remarks.is_added(role)
+    heading = tag("div.lmm-role", name, style=_ROLE, title=role.source or None)
+    style = _TURN.replace("solid", "dashed") if remarks.is_added(role) else _TURN
+    return tag("div", heading, text, style=style)
 
 
 def legend(page: Page, attempt: Attempt) -> Markup:
@@ -50,57 +72,77 @@ def legend(page: Page, attempt: Attempt) -> Markup:
     entries = [tag("span", "template")]
     if any(segment.kind == "inserted" for segment in attempt.segments):
         entries.append(tag("span", "inserted", style=_INSERTED))
+    if additions := remarks.additions(attempt):
+        entries.append(tag("span", "added by lmmagic", style=_ADDED))
     entries += [
         tag("span", "the model’s choice", style=tint(page.hue(hole.name)))
         for hole in attempt.holes[:1]
     ]
     entries += [tag("span", _MEANINGS[m], style=_MARKS[m]) for m in _MARKS if m in marks]
     spaced = ((entry, " \u2003") for entry in entries)
-    return tag("div.lmm-legend", spaced, style="font-size:80%;margin:6px 0")
+    return join(
+        tag("div.lmm-legend", spaced, style="font-size:80%;margin:6px 0"),
+        tag("div.lmm-additions", faint(additions)) if additions else None,
+    )
 
 
-def _segment(page: Page, attempt: Attempt, segment: Segment, is_streaming: bool) -> Content:
+def _segment(page: Page, attempt: Attempt, segment: Segment, is_plain: bool) -> Content:
     if isinstance(segment, Hole):
-        return _hole(page, attempt, segment, is_streaming)
-    return _inserted(segment, is_streaming) if segment.kind == "inserted" else segment.text
+        return [_thought(attempt, segment), _hole(page, attempt, segment, is_plain)]
+    if segment.kind == "added":
+        return tag("span.lmm-added", segment.text, style=_ADDED, title=segment.source)
+    return _inserted(segment, is_plain) if segment.kind == "inserted" else segment.text
 
 
-def _inserted(segment: Text, is_streaming: bool) -> Markup:
+def _thought(attempt: Attempt, hole: Hole) -> Markup | None:
+    if not (thought := wording.thought(attempt, hole)):
+        return None
+    heading = tag("div.lmm-role", f"thought before {hole.name}", style=_ROLE)
+    return tag("div.lmm-thought", heading, thought, style=_THOUGHT)
+
+
+def _inserted(segment: Text, is_plain: bool) -> Markup:
     shown, remark = wording.folded(segment)
     title = f"{{{segment.source}}}" if segment.source else None
     if not remark:
         return tag("span.lmm-inserted", shown, style=_INSERTED, title=title)
-    rest = None if is_streaming else wording.brief(segment.text[len(shown) :], _LONGEST_UNFOLDED)
+    rest = None if is_plain else wording.brief(segment.text[len(shown) :], _LONGEST_UNFOLDED)
     summary = tag("summary", shown, tag("i", remark), style="cursor:pointer")
     return tag("details.lmm-inserted", summary, rest, style=_INSERTED, title=title)
 
 
-def _hole(page: Page, attempt: Attempt, hole: Hole, is_streaming: bool) -> Markup:
-    number, pieces = page.number(attempt, hole), _pieces(hole)
+def _hole(page: Page, attempt: Attempt, hole: Hole, is_plain: bool) -> Markup:
+    pieces = _pieces(hole)
     tokens: Content
-    if is_streaming:  # nothing can be clicked yet, so like tokens share a span
+    if is_plain:  # like tokens share a span
         runs = itertools.groupby(zip(hole.steps, pieces, strict=True), lambda p: _mark(p[0]))
         tokens = [
             tag("span", "".join(text for _, text in run), style=_MARKS.get(mark))
             for mark, run in runs
         ]
     else:
-        tokens = list(_tokens(hole.steps, pieces, number))
+        tokens = list(_tokens(hole.steps, pieces, page.number(attempt, hole)))
     return tag(
         "span.lmm-hole",
         page.label(hole.name, hole.clause or None),
         tag("span", tokens, hole.text[len("".join(pieces)) :], style=tint(page.hue(hole.name))),
         badge("✂ cut", AMBER) if hole.truncated else None,
-        "▍" if is_streaming and hole.ended == "open" else None,
+        "▍" if is_plain and hole.ended == "open" else None,
     )
 
 
 def _tokens(steps: Sequence[Step], pieces: list[str], number: int) -> Iterator[Markup]:
-    for index, (step, text) in enumerate(zip(steps, pieces, strict=True)):
-        mark = _mark(step)
-        signs = {"end": step.ends, "flag": mark == "unlikely", "break": text.startswith("\n")}
+    """The tokens of one character are spans within each other, so each can be selected."""
+    for cluster in characters.clusters(steps):
+        first, text = cluster[0], "".join(pieces[index] for index in cluster)
+        marks = {_mark(steps[index]) for index in cluster}
+        mark = next((sign for sign in _SIGNS if sign in marks), "")
+        inner: Content = text
+        for index in reversed(cluster[1:]):
+            inner = tag("span", inner, data_at=f"{number}.{index}")
+        signs = {"end": steps[first].ends, "flag": mark == "unlikely", "break": text[:1] == "\n"}
         name = "span" + "".join(f".lmm-{sign}" for sign, applies in signs.items() if applies)
-        yield tag(name, text, data_at=f"{number}.{index}", style=_MARKS.get(mark))
+        yield tag(name, inner, data_at=f"{number}.{first}", style=_MARKS.get(mark))
 
 
 def _pieces(hole: Hole) -> list[str]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
-from lmmagic.trace import Hole, Result, Segment
-from lmmagic.views import wording
+from lmmagic.trace import Attempt, Hole, Result, Segment
+from lmmagic.views import remarks, wording
 
 _GREEN, _RED, _YELLOW, _DIM = "32", "31", "33", "2"
 
@@ -23,15 +24,21 @@ def _painted(text: str, code: str = "", colour: bool = False) -> str:
 
 
 def _result(result: Result, colour: bool) -> Iterator[str]:
-    yield "".join(_segment(segment, colour) for segment in result.attempts[-1].segments).strip("\n")
+    final = result.attempts[-1]
+    yield "".join(_segment(final, segment, colour) for segment in final.segments).strip("\n")
+    if additions := remarks.additions(final):
+        yield _painted(f"  [+…]: {additions}", _DIM, colour)
     for hole in result.holes:
-        shares = [f"{value!r} {share:.0%}" for value, share in hole.distribution]
-        cut = [wording.ENDINGS["cut"]] if hole.truncated else []
-        if facts := list(filter(None, [*cut, *shares, *hole.notes, wording.flag(hole)])):
+        if facts := list(filter(None, _facts(final, hole))):
             yield _painted(f"  {hole.name}: {' · '.join(facts)}", _YELLOW, colour)
+    if result.votes:
+        yield _painted(f"  votes: {' · '.join(_shares(result.votes))}", _YELLOW, colour)
+    if weight := wording.weight(result):
+        yield _painted(f"  {weight}", _YELLOW, colour)
     if any(attempt.failures for attempt in result.attempts):
-        for number, attempt in zip(wording.numbers(result.attempts), result.attempts, strict=True):
-            yield _painted(f"  attempt {number}: {attempt.variables}")
+        for number, attempt in wording.in_order(result.attempts):
+            stands = " (it stands)" * (attempt is final and number < len(result.attempts))
+            yield _painted(f"  attempt {number}{stands}: {attempt.variables}")
             for failure in attempt.failures:
                 yield _painted(f"    ✗ {failure.text}", _RED, colour)
                 for name, value in failure.values:
@@ -42,11 +49,28 @@ def _result(result: Result, colour: bool) -> Iterator[str]:
         yield _painted(f"Stopped. {result.error}", _RED, colour)
 
 
-def _segment(segment: Segment, colour: bool) -> str:
+def _shares(pairs: Iterable[tuple[Any, float]]) -> list[str]:
+    return [f"{value!r} {share:.0%}" for value, share in pairs]
+
+
+def _facts(attempt: Attempt, hole: Hole) -> Iterator[str]:
+    yield wording.ENDINGS["cut"] * hole.truncated
+    yield from _shares(hole.distribution)
+    yield remarks.SCORED * remarks.is_scored(hole)
+    yield from (f"{s.path or 'copied'} from {s.start}:{s.end} of its source" for s in hole.spans)
+    yield from (*hole.notes, remarks.flag(hole), remarks.overrun(attempt, hole))
+
+
+def _segment(attempt: Attempt, segment: Segment, colour: bool) -> str:
     if isinstance(segment, Hole):
-        return _painted(f"[{segment.name}:{segment.text}]", _GREEN, colour)
+        thought = wording.thought(attempt, segment)
+        before = _painted(f"(thought: {thought}) ", _DIM, colour) if thought else ""
+        return before + _painted(f"[{segment.name}:{segment.text}]", _GREEN, colour)
     if segment.kind == "role":
-        return f"\n{_painted(f'({segment.text})', _DIM, colour)} "
+        role = f"[+{segment.text}]" if remarks.is_added(segment) else segment.text
+        return f"\n{_painted(f'({role})', _DIM, colour)} "
+    if segment.kind == "added":
+        return _painted(f"[+{segment.text}]", _DIM, colour)
     shown, remark = wording.folded(segment)
     trailing = segment.text[len(segment.text.rstrip()) :][-2:]
     return _painted(f"{shown} ({remark}){trailing}" if remark else shown)

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Any
 
+from lmmagic.errors import OptionError
 from lmmagic.trace import Variant
+from lmmagic.views import wording
 from lmmagic.views.comparison import side_by_side
-from lmmagic.views.markup import Content, Markup, faint, section, tag
+from lmmagic.views.markup import BLUE, Content, Markup, faint, note, section, tag, verbatim
 from lmmagic.views.page import Page
 
 PICK = tag("button.lmm-live", "Branch", title="Take this token instead, and decode on from it")
+NO_EXPLORER = "To search, branch or edit, run this as a cell of a notebook, or in lmmagic.explore."
+_LONGEST_PRINT = 5000
 _KEYS = (("ArrowLeft", "←", "Previous token"), ("ArrowRight", "→", "Next token"))
 
 
@@ -26,6 +31,8 @@ def dock() -> Markup:
         tag("div", data_part="panel", aria_live="polite"),
         faint("Masked mass along the hole"),
         tag("div", data_part="strip"),
+        tag("p", faint(tag("span", data_part="obstacle"))),
+        tag("div.lmm-offline", faint("To search, branch or edit, run the cell again.")),
         tag(
             "div.lmm-live",
             _form("search", faint("Was it allowed here?"), search, tag("button", "Search")),
@@ -36,35 +43,88 @@ def dock() -> Markup:
     )
 
 
+def runs_bar(runs: Sequence[Variant], shown: Variant, standing: Content, limit: int) -> Content:
+    """Once there are several runs, says which of them the record shows."""
+    if len(runs) == 1:
+        return None
+    buttons = (
+        tag("button", run.title, data_show=run.number, aria_pressed=str(run is shown).lower())
+        for run in runs
+    )
+    dropped = runs[1].number - 2
+    room = f"{limit} runs are kept, so the next one drops Run {runs[1].number}."
+    room += f" {wording.counted(dropped, 'earlier run')} had to go." * bool(dropped)
+    return [
+        tag("div.lmm-live", tag("div.lmm-runs", buttons), hidden="hidden"),
+        tag("div", faint(room)) if len(runs) == limit else None,
+        tag("div.lmm-standing", note(tag("b", f"Showing {shown.title}. "), standing, colour=BLUE)),
+        _printed(shown.printed),
+    ]
+
+
+def standing_in_cell(run: Variant, cell: int | None) -> Content:
+    told = "It is the cell’s own run."
+    if run.number > 1:
+        told = "The notebook’s variables and its saved output are still those of Run 1."
+    code = f"result = %lm run {cell}.{run.number}" if cell else "run = %lm explorer"
+    return [told, " In Python: ", tag("code", code)]
+
+
+def standing_in_widget() -> Content:
+    return ["In Python it is the explorer’s ", tag("code", ".shown.results"), "."]
+
+
+def footer(expression: str, live_cells: int | None = None) -> Markup:
+    """Says how to get a cell's own run in Python, and how to get the tools where they are absent.
+
+    `live_cells` is None for a run that never had them.
+    """
+    absent = "Run the cell in a live notebook to search, branch and edit."
+    if live_cells:
+        absent = (
+            "Search, Branch and Edit are off. They need the kernel that ran this cell, which keeps "
+            f"them for its last {live_cells} cells. Run the cell again, or else lmmagic doctor."
+        )
+    waiting = "The tools appear once the kernel is idle. If it was restarted, run the cell again."
+    return tag(
+        "div.lmm-footer",
+        tag("div", faint("In Python: ", tag("code", expression))) if expression else None,
+        tag("div.lmm-offline", faint(absent)),
+        tag("div.lmm-connecting", faint(waiting), hidden="hidden") if live_cells else None,
+    )
+
+
+def _printed(text: str) -> Content:
+    shown = verbatim(wording.brief(text.removesuffix("\n"), _LONGEST_PRINT))
+    return tag("div.lmm-printed", tag("div", faint("It printed:")), shown) if text else None
+
+
 def exploration(
-    page: Page, runs: Sequence[Variant], shown: Variant, against: Variant | None
+    page: Page, compared: tuple[Variant, Variant] | None, unprotected: Sequence[str]
 ) -> Content:
-    """The comparison is saved with the record. The controls are fetched, so inputs are not."""
+    """The controls are fetched when they are opened, so that no input is saved with the record."""
     controls = section(
         "Explore", "change inputs, temperature or seed", tag("div", data_controls="")
     )
-    buttons = (
-        tag("button", run.title, data_show=index, aria_pressed=str(run is shown).lower())
-        for index, run in enumerate(runs)
-    )
     comparison = None
-    if against:
-        sides = side_by_side(
-            page, against.results[0], shown.results[0], (against.title, shown.title)
-        )
-        comparison = section(
-            "Comparison", "the notebook’s variables are unchanged", sides, is_open=True
-        )
-    return [
-        comparison,
-        tag(
-            "div.lmm-live",
-            tag("div.lmm-runs", buttons) if len(runs) > 1 else None,
-            controls,
-            tag("div", data_status="", aria_live="polite"),
-            hidden="hidden",
-        ),
-    ]
+    if compared:
+        left, right = compared
+        sides = side_by_side(page, left.results[0], right.results[0], (left.title, right.title))
+        comparison = section("Comparison", "", sides, is_open=True)
+    status = tag("div", data_status="", aria_live="polite")
+    effects = tag("div", _effects(unprotected))
+    return [comparison, tag("div.lmm-live", controls, effects, status, hidden="hidden")]
+
+
+def _effects(unprotected: Sequence[str]) -> Markup:
+    changes = [", and so does any change to ", tag("b", ", ".join(unprotected))]
+    return faint(
+        "Branch and Edit run the cell’s Python again from the hole on, and Explore runs it all. "
+        "They see the notebook’s data as it was then, and undo their changes to it. ",
+        "What they write to a file lasts",
+        changes if unprotected else None,
+        ".",
+    )
 
 
 def controls(inputs: Mapping[str, Any], options: Mapping[str, Any]) -> Markup:
@@ -86,13 +146,23 @@ def read_controls(
     for name, old in inputs.items():
         written = fields.get(f"input.{name}", "")  # a box without a tick is not sent
         if not isinstance(old, str):
-            given[name] = type(old)(written)
+            given[name] = bool(written) if type(old) is bool else _number(name, written, type(old))
         else:  # browsers rewrite line ends, which is no change of the user's
             given[name] = old if written.splitlines() == old.splitlines() else written
-    options: dict[str, Any] = {"seed": int(fields["seed"]) if fields.get("seed") else None}
+    options = {"seed": _number("seed", fields["seed"], int) if fields.get("seed") else None}
     if fields.get("temperature"):
-        options["temperature"] = float(fields["temperature"])
+        options["temperature"] = _number("temperature", fields["temperature"], float)
     return given, options
+
+
+def _number(name: str, written: str, kind: type) -> Any:
+    """A browser's box for numbers also takes 1e3 and 2.0 as whole ones."""
+    with contextlib.suppress(ValueError):
+        return kind(written)
+    with contextlib.suppress(ValueError):
+        if float(written).is_integer():
+            return int(float(written))
+    raise OptionError(f"{name} is a {'whole ' * (kind is int)}number, not {written!r:.40}.")
 
 
 def _form(action: str, *contents: Content) -> Markup:

@@ -9,11 +9,12 @@ from typing import Any, Protocol, runtime_checkable
 import anywidget
 import traitlets
 
-from lmmagic.errors import LMMagicError, OptionError
-from lmmagic.trace import Alternative, Hole, Result, Step, Variant
+from lmmagic.errors import LMMagicError, OptionError, summary
+from lmmagic.interrupts import uninterrupted
+from lmmagic.trace import Hole, Match, Result, Variant
 from lmmagic.views import html, panel, text, tools
 from lmmagic.views.comparison import side_by_side
-from lmmagic.views.markup import RED, Content, Markup, faint, note
+from lmmagic.views.markup import RED, Content, Markup, join, note
 from lmmagic.views.page import Page, asset
 
 Watcher = Callable[[Result], None]
@@ -25,16 +26,25 @@ class Explorer(Protocol):
 
     runs: list[Variant]
     shown: Variant
-    against: Variant | None
     listeners: list[Callable[[], None]]
+    max_runs: int
+
+    @property
+    def unprotected(self) -> list[str]: ...
+
+    def compared(self) -> tuple[Variant, Variant] | None: ...
+
+    def obstacle(self, hole: Hole) -> str: ...
 
     def settings(self) -> tuple[dict[str, Any], dict[str, Any]]: ...
 
     def show(self, run: Variant) -> None: ...
 
-    def search(self, hole: Hole, index: int, text: str) -> list[Alternative]: ...
+    def search(self, hole: Hole, index: int, text: str) -> list[Match]: ...
 
-    def pick(self, hole: Hole, index: int, token: int, watch: Watcher | None) -> Variant: ...
+    def pick(
+        self, hole: Hole, index: int, token: Sequence[int], watch: Watcher | None
+    ) -> Variant: ...
 
     def edit(self, hole: Hole, text: str, watch: Watcher | None) -> Variant: ...
 
@@ -52,12 +62,13 @@ class Inspector(anywidget.AnyWidget):
     _esm = str(asset("widget.js"))
     key = traitlets.Unicode().tag(sync=True)
     html = traitlets.Unicode().tag(sync=True)
+    version = traitlets.Int().tag(sync=True)  # of the record; a request names the one that it saw
     explores = traitlets.Bool().tag(sync=True)
 
     def __init__(self, source: Source, **options: Any) -> None:
         self.explorer = source if isinstance(source, Explorer) else None
         self._results = [] if self.explorer else _results_of(source)
-        self._page, self._version = Page(), 0
+        self._page = Page()
         super().__init__(key=uuid.uuid4().hex, explores=bool(self.explorer), **options)
         if self.explorer:
             self.explorer.listeners.append(self._refresh)
@@ -84,17 +95,34 @@ class Inspector(anywidget.AnyWidget):
         live = self.explorer
         return [
             html.everything(page, self.results),
-            tools.exploration(page, live.runs, live.shown, live.against) if live else None,
+            tools.exploration(page, live.compared(), live.unprotected) if live else None,
             html.usage(self.results[0]),
         ]
+
+    def _standing(self, run: Variant) -> Content:
+        return tools.standing_in_widget()
 
     def _publish(self, record: Markup) -> None:
         self.html = str(record)
 
     def _refresh(self) -> None:
-        self._page, self._version = Page(), self._version + 1
-        contents = self._contents(self._page)
-        self._publish(html.finished(self._page, contents, link=self.key, version=self._version))
+        """An interrupt waits, so that the page is never left a run behind the kernel."""
+        with uninterrupted(), self.hold_sync():
+            self._page, self.version = Page(), self.version + 1
+            self._publish(self._record(self._page))
+
+    def _record(self, page: Page) -> Markup:
+        if not (live := self.explorer):
+            return html.finished(page, self._contents(page), link=self.key)
+        return html.finished(
+            page,
+            tools.runs_bar(live.runs, live.shown, self._standing(live.shown), live.max_runs),
+            self._contents(page),
+            obstacle=live.obstacle,
+            link=self.key,
+            version=self.version,
+            explored="" if live.shown.number > 1 else None,
+        )
 
     def _receive(self, widget: Any, request: dict[str, Any], buffers: Any) -> None:
         def reply(markup: str, done: bool = False) -> None:
@@ -102,8 +130,10 @@ class Inspector(anywidget.AnyWidget):
 
         try:
             reply(self._answer(request, reply), done=True)
-        except Exception as error:  # the user's own program may raise anything
-            message = error.message if isinstance(error, LMMagicError) else repr(error)
+        except KeyboardInterrupt:
+            reply(note("Interrupted."), done=True)
+        except (Exception, SystemExit) as error:  # the user's own program may raise anything
+            message = error.message if isinstance(error, LMMagicError) else summary(error)
             reply(note("✗ ", message, colour=RED), done=True)
 
     def _answer(self, request: dict[str, Any], reply: Callable[[str], None]) -> str:
@@ -111,8 +141,9 @@ class Inspector(anywidget.AnyWidget):
         assert explorer is not None
         if action == "hello":
             return ""
-        if request["version"] != self._version:
-            raise OptionError("This view is out of date.")
+        if request["version"] != self.version:
+            self.send_state()
+            raise OptionError("The run had changed meanwhile, so nothing was done. Try again.")
         if action == "controls":
             return tools.controls(*explorer.settings())
 
@@ -122,17 +153,17 @@ class Inspector(anywidget.AnyWidget):
         match request:
             case {"action": "search", "fields": {"text": wanted}}:
                 hole, index = self._place(request)
-                return _found(hole.steps[index], explorer.search(hole, index, wanted))
-            case {"action": "pick", "token": token}:
-                explorer.pick(*self._place(request), token, watch)
+                return join(panel.matches(hole.steps[index], explorer.search(hole, index, wanted)))
+            case {"action": "pick", "tokens": tokens}:
+                explorer.pick(*self._place(request), tokens, watch)
             case {"action": "edit", "fields": {"value": value}}:
                 hole, _ = self._place(request)
                 lead = hole.text[: len(hole.text) - len(hole.text.lstrip(" "))]
                 explorer.edit(hole, value if value[:1] == " " else lead + value, watch)
             case {"action": "rerun", "fields": fields}:
                 explorer.rerun(*tools.read_controls(fields, explorer.settings()[0]), watch)
-            case {"action": "show", "run": index}:
-                explorer.show(explorer.runs[index])
+            case {"action": "show", "run": number}:
+                explorer.show(next(run for run in explorer.runs if run.number == number))
         return ""
 
     def _place(self, request: Mapping[str, Any]) -> tuple[Hole, int]:
@@ -185,7 +216,3 @@ def _results_of(source: Any) -> list[Result]:
             f"A widget shows a Result, a list of them or an explorer, not {source!r:.60}."
         )
     return results
-
-
-def _found(step: Step, tokens: list[Alternative]) -> Markup:
-    return panel.candidates(step, tokens) if tokens else faint("No token is spelt like that.")

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,8 +26,6 @@ VISIBLE_CONTROLS = {
     + [(0xD800, 0xDFFF)]
     for code in range(first, last + 1)
 }
-_JSON_STRING = re.compile(r'"(?:\\.|[^"\\])*"(:)?')
-_WHITE_SPACE = str.maketrans({" ": "·", "\n": "↵", "\t": "⇥"})
 
 
 def folded(segment: Segment) -> tuple[str, str]:
@@ -58,44 +54,34 @@ def brief(value: Any, limit: int = 120) -> str:
     return text if len(text) <= limit else f"{text[: limit - 1]}…"
 
 
-def spelt(text: str) -> str:
-    """A token with its white space made visible."""
-    return text.translate(_WHITE_SPACE)
-
-
-def step_label(step: Step) -> str:
-    return "(end)" if step.ends else spelt(step.text) or "(part of a character)"
-
-
 def is_flagged(step: Step) -> bool:
     return step.unlikely and not step.ends and not step.picked
 
 
-def flag(hole: Hole) -> str:
-    """The keys of a JSON value are the type's words, and say nothing of the model's."""
-    text = "".join(step.text for step in hole.steps)
-    keys = [m.span() for m in _JSON_STRING.finditer(text) if m[1]] if hole.type else []
-    ends = itertools.accumulate(len(step.text) for step in hole.steps)
-    flagged = [
-        step
-        for step, end in zip(hole.steps, ends, strict=True)
-        if is_flagged(step) and not any(low < end <= high for low, high in keys)
-    ]
-    if not flagged:
-        return ""
-    text, share = flagged[0].text, percent(flagged[0].probability or 0)
-    more = f", and to {counted(len(flagged) - 1, 'more unlikely token')}" * (len(flagged) > 1)
-    return f"The mask led to {text!r}, to which the model gave {share}{more}."
+def in_order(made: Sequence[Attempt]) -> list[tuple[int, Attempt]]:
+    """Numbered, as they were made. In `made` the one that stands is last, whenever it was made."""
+    if len({attempt.number for attempt in made}) < len(made):  # a format with no numbers
+        return list(enumerate(made, 1))
+    return [(a.number, a) for a in sorted(made, key=lambda attempt: attempt.number)]
 
 
-def numbers(made: Sequence[Attempt]) -> list[int]:
-    """The attempt that stands is last, even where it was not made last."""
-    numbers = [attempt.number for attempt in made]
-    return numbers if len(set(numbers)) == len(made) else list(range(1, len(made) + 1))
+def thought(attempt: Attempt, hole: Hole) -> str:
+    """Nothing if the prompt shows it already."""
+    text = hole.thought.strip()
+    return "" if any(s.kind == "added" and text in s.text for s in attempt.segments) else text
+
+
+def variables(result: Result) -> dict[str, Any]:
+    """Without a distribution's shares, which come as the variables P(X) and log P(X)."""
+    return {name: value for name, value in result.variables.items() if name.isidentifier()}
 
 
 def score(result: Result) -> str:
     return "" if result.score is None else f"log p {result.score:.2f}"
+
+
+def weight(result: Result) -> str:
+    return "" if result.weight is None else f"weight {percent(result.weight)}"
 
 
 def usage_parts(result: Result) -> list[str]:

@@ -1,9 +1,11 @@
 """Branching, editing, searching and running again, as the widgets ask for them."""
 
+import dataclasses
+
 import pytest
 
 import lmmagic
-from lmmagic.api.exploration import MAX_RUNS, explore
+from lmmagic.api.exploration import MAX_RUNS, Explorer, explore
 from lmmagic.views.widgets import AttemptsWidget, HolesWidget, Inspector, MasksWidget, compare
 from tests.support.toys import Toy, noisy, scripted
 
@@ -31,12 +33,13 @@ def pets():
 
 @pytest.fixture
 def logged():
+    """Outside all that an explorer puts back, so that it shows what really ran."""
     return []
 
 
 @pytest.fixture
 def run(logged):
-    return explore(PETS, model=pets(), log=logged.append)
+    return explore(PETS, model=pets(), log=lambda text: logged.append(text))
 
 
 def token(run, text):
@@ -173,7 +176,7 @@ def test_running_again_with_other_settings():
 def ask(widget, **request):
     sent = []
     widget.send = sent.append
-    widget._handle_custom_msg({"id": 1, "version": widget._version, **request}, [])
+    widget._handle_custom_msg({"id": 1, "version": widget.version, **request}, [])
     assert sent[-1]["done"]
     return sent[-1]["html"]
 
@@ -184,7 +187,7 @@ def test_widgets_on_one_explorer_move_together(run):
     assert "breaks" in ask(masks, action="edit", at="0.0", fields={"value": "fish"})
     assert ask(masks, action="edit", at="0.0", fields={"value": "dog"}) == ""
     assert "woof" in holes.html and "woof" in masks.html
-    assert "out of date" in ask(masks, action="pick", at="0.0", token=1, version=1)
+    assert "had changed" in ask(masks, action="pick", at="0.0", tokens=[1], version=1)
     holes.close()
     masks.close()
     assert not run.listeners
@@ -211,3 +214,170 @@ def test_widgets_take_plain_results_and_refuse_anything_else(run):
     assert "> cat</del>" in compare(first, run).html and "> dog</ins>" in compare(first, run).html
     with pytest.raises(lmmagic.OptionError, match="not 'text'"):
         HolesWidget("text")
+
+
+def first_match(run, text, step=0):
+    return run.search(run.result.holes[0], step, text)[0]
+
+
+def test_search_judges_the_whole_word_and_names_the_piece():
+    model = scripted("Said: The cook.", pieces=[" The", " wait", "er", " cook"])
+    run = explore('"Said:[S]" where "waiter" not in S', model=model)
+    waiter = first_match(run, "waiter", 1)
+    assert (waiter.pieces, waiter.last) == ((" wait", "er"), 1)
+    assert waiter.removed_by == "'waiter' not in S" and waiter.kept_share == 0
+    assert first_match(run, "wait", 1).removed_by is None
+    shown = ask(Inspector(run), action="search", at="0.1", fields={"text": "waiter"})
+    assert "✗ refused at <code>er</code> (piece 2 of 2)" in shown
+
+
+@pytest.mark.parametrize("lead", ["Stars: ", "Stars:", "Stars=("])
+@pytest.mark.parametrize(("text", "is_allowed"), [("42", False), ("4", True), ("2.5", False)])
+def test_search_reads_a_whole_number(lead, text, is_allowed):
+    model = scripted(f"{lead}3", pieces=[" 3", " 4", "(3"])
+    run = explore(f'"{lead}[N: int]" where 2 <= N <= 4', model=model)
+    match = first_match(run, text)
+    assert (match.removed_by is None) == is_allowed and not match.ends
+
+
+def test_a_word_that_was_found_is_taken_whole_and_a_stop_in_it_is_named():
+    run = explore('"[X]" where STOPS_AT(X, ".")', model=scripted("ab.", pieces=["ca"]))
+    (cab,) = (m for m in run.search(run.result.holes[0], 0, "cab") if m.text == "cab")
+    stopped = first_match(run, "a.b")
+    assert (stopped.pieces[stopped.last], stopped.removed_by) == (".", None)
+    assert run.pick(run.result.holes[0], 0, cab.tokens).title == "Run 2: 'cab' in X"
+    assert run.result.X == "cab."
+
+
+@pytest.mark.parametrize("clause", ['C in ["blue", "grey"]', 'STOPS_AT(C, "e")', "len(C) < 9"])
+def test_typed_text_scores_as_it_would_have_had_the_model_written_it(clause):
+    def prefer(text):
+        return {"blue": 3.0, "grey": 1.0, "gre": 1.0} if text == "Sky:" else {None: 6.0}
+
+    run = explore(f'"Sky:[C]" where {clause}', model=Toy(prefer, ["blue", "grey", "gre"]))
+    first = run.result
+    run.edit(first.holes[0], "blue")
+    assert run.result.score == pytest.approx(first.score, abs=1e-4) and first.score < -0.1
+    run.edit(first.holes[0], "gre" if "STOPS" in clause else "grey")
+    assert run.result.score == pytest.approx(first.score - 2, abs=1e-3)
+
+
+@dataclasses.dataclass
+class Person:
+    name: str
+    age: int
+
+
+@pytest.mark.parametrize(
+    "text", ['{"name":"Bob","age":4}', '{\n  "age": 4,\n  "name": "B\\u006fb"\n}']
+)
+def test_an_edit_takes_json_in_any_layout(text):
+    run = explore('"[P: Person]"', model=scripted('{"name": "Al", "age": 3}'), Person=Person)
+    run.edit(run.result.holes[0], text)
+    assert Person("Bob", 4) == run.result.P
+    with pytest.raises(lmmagic.ConstraintError, match="breaks"):
+        run.edit(run.result.holes[0], '{"name":"Bob"}')
+
+
+def test_a_branch_is_compared_with_the_result_that_it_came_from():
+    run = explore('sample(n=4)\n"[X]" where len(X) == 5', model="random", seed=1)
+    fourth = run.shown.results[3]
+    run.edit(fourth.holes[0], "hello")
+    left, right = run.compared()
+    assert left.title == "Run 1: original, result 4" and left.results[0] is fourth
+    run.show(run.runs[0])
+    assert run.compared()[1].results[0] is fourth and right.results[0].X == "hello"
+
+
+def in_notebook(set_up, source):
+    """An explorer whose query reads a namespace, as a cell's does."""
+    names = {"__name__": "__main__"}
+    exec(set_up, names)
+    query = lmmagic.Query(lmmagic.parse(source), names, {"model": scripted("a")})
+    return explore(query), names
+
+
+@pytest.mark.parametrize(
+    ("set_up", "change", "state"),
+    [
+        ("log = []", "log.append(X)", "log"),
+        ("log = []; add = log.append", "add(X)", "log"),
+        ("d = {'k': [set()]}", "d['k'][0].add(X); d[X] = 1", "d"),
+        ("import collections; c = collections.Counter()", "c[X] += 1", "c"),
+        ("n = 0\ndef bump():\n    global n\n    n += 1", "bump()", "n"),
+        ("log = []\nclass B:\n    def put(self, x): log.append(x)\nb = B()", "b.put(X)", "log"),
+        ("class Box: pass\nbox = Box()", "box.last = X", "vars(box)"),
+        ("import numpy; a = numpy.zeros(1)", "a[0] += ord(X)", "a"),
+    ],
+)
+def test_exploring_leaves_the_notebooks_data_alone(set_up, change, state):
+    run, names = in_notebook(set_up, f'"[X]" where len(X) == 1\n{change}')
+    before, bound = repr(eval(state, names)), dict(names)
+    run.edit(run.result.holes[0], "b")
+    run.rerun()
+    assert [one.results[0].error for one in run.runs] == [None] * 3
+    assert repr(eval(state, names)) == before and run.unprotected == []
+    assert all(names[name] is value for name, value in bound.items())
+
+
+def test_what_cannot_be_put_back_is_named():
+    set_up = "import io, re; out = io.StringIO(); big = [0] * 200_000; word = re.compile('a')"
+    run, _ = in_notebook(set_up, '"[X]" where len(X) == 1\nout.write(X); big[0] = word')
+    assert run.unprotected == ["big", "out"]
+    assert "so does any change to <b>big, out</b>" in Inspector(run).html
+
+
+def test_every_tool_sees_the_data_as_it_was_at_its_place():
+    source = 'seen.append("c")\n"[X]" where len(X) == 1 and banned not in X and X not in seen\nseen.append(X)\n"{seen}"'
+    run, names = in_notebook("banned = 'a'; seen = []", source)
+    hole = run.result.holes[0]
+    names["banned"] = "b"
+    names["seen"].append("d")
+    assert "a" in [match.text for match in run.search(hole, 0, "a") if match.removed_by]
+    for text in "ac":
+        with pytest.raises(lmmagic.ConstraintError):
+            run.edit(hole, text)
+    assert run.edit(hole, "b").results[0].prompt == "b['c', 'b']"
+    assert run.edit(hole, "d").results[0].prompt == "d['c', 'd']"
+    assert run.rerun().results[0].prompt == run.runs[0].results[0].prompt
+    assert (names["banned"], names["seen"]) == ("b", ["c", hole.value, "d"])
+
+
+def test_an_interrupt_is_answered_and_keeps_the_data_and_the_run_so_far():
+    source = '"[X]" where len(X) == 1\nlog.append(X); print("got", X)\nif X == "b":\n    raise KeyboardInterrupt'
+    run, names = in_notebook("log = []", source)
+    widget = Inspector(run)
+    assert "Interrupted" in ask(widget, action="edit", at="0.0", fields={"value": "b"})
+    assert names["log"] == ["a"] and run.result.error == "KeyboardInterrupt"
+    assert run.shown.printed == "got b\n" and "got b" in widget.html
+
+
+def test_a_hole_with_no_value_says_why_it_has_no_tools():
+    def prefer(text):
+        if len(text) > 2:
+            raise KeyboardInterrupt
+        return {"a": 9.0}
+
+    run = Explorer(lmmagic.query('"[X]"'), {"model": Toy(prefer)})
+    with pytest.raises(KeyboardInterrupt):
+        run.run()
+    assert "stopped before it had a value" in run.obstacle(run.result.holes[0])
+
+
+def test_the_record_says_which_run_is_shown_and_which_are_dropped(run):
+    widget, hole = Inspector(run), run.result.holes[0]
+    for _ in range(MAX_RUNS):
+        run.edit(hole, " dog")
+    assert "Showing Run 13: PET edited" in widget.html
+    assert "the next one drops Run 3. 1 earlier run had to go" in widget.html
+    ask(widget, action="show", run=5)
+    assert run.shown.title == "Run 5: PET edited"
+
+
+def test_numbers_are_read_as_a_browser_sends_them():
+    run = explore('"{n}[X]" where X == "."', model=scripted("."), n=1)
+    widget = Inspector(run)
+    assert ask(widget, action="rerun", fields={"input.n": "2.0", "seed": "1e3"}) == ""
+    assert run.shown.title == "Run 2: other n, seed 1000"
+    refusal = ask(widget, action="rerun", fields={"input.n": "2", "seed": "1.5"})
+    assert "seed is a whole number, not '1.5'" in refusal

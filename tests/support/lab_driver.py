@@ -11,7 +11,10 @@ import time
 from pathlib import Path
 
 import nbformat
+import pytest
 from playwright.sync_api import expect, sync_playwright
+
+from tests.support import ROOT
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 _FLAGS = [
@@ -23,19 +26,39 @@ _SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     "docmanager-extension/plugin": {"autosave": False},
 }
-_PATIENCE = 90_000  # milliseconds
+_PATIENCE = int(os.environ.get("LMMAGIC_TEST_PATIENCE", 90)) * 1000  # milliseconds
+# For a notebook's first cell, after which it can import the tests' toy models.
+FINDING_TOYS = f"import sys; sys.path.append({str(ROOT)!r})"
+
+needs_chromium = pytest.mark.skipif(
+    not CHROMIUM and os.environ.get("CI") != "true", reason="chromium is not on PATH"
+)
 
 
-@contextlib.contextmanager
-def running_lab(folder: Path, model: str, program=(sys.executable, "-m", "jupyterlab")):
-    """A server with settings and trust of its own, and a browser."""
+def own_settings(folder: Path):
+    """The variables by which a Jupyter server keeps all its files in this folder."""
     for name, settings in _SETTINGS.items():
         path = folder / ".settings" / "@jupyterlab" / f"{name}.jupyterlab-settings"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(settings))
     homes = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
     environment = {name: str(folder / f".{name}") for name in (*homes, "JUPYTERLAB_WORKSPACES_DIR")}
-    environment |= {"JUPYTERLAB_SETTINGS_DIR": str(folder / ".settings"), "LMMAGIC_MODEL": model}
+    return environment | {"JUPYTERLAB_SETTINGS_DIR": str(folder / ".settings")}
+
+
+@contextlib.contextmanager
+def chromium():
+    assert CHROMIUM, "CI needs chromium on PATH"
+    with sync_playwright() as playwright:
+        expect.set_options(timeout=_PATIENCE)
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=_FLAGS)
+
+
+@contextlib.contextmanager
+def running_lab(folder, model, program=(sys.executable, "-m", "jupyterlab"), front_end=None):
+    """A server with settings and trust of its own, and a browser."""
+    front_end = front_end or Lab
+    environment = own_settings(folder) | {"LMMAGIC_MODEL": model}
     command = [
         *(*program, "--no-browser", "--allow-root", "--ip=127.0.0.1"),
         *("--port=0", f"--IdentityProvider.token={secrets.token_hex()}", "--expose-app-in-browser"),
@@ -47,10 +70,8 @@ def running_lab(folder: Path, model: str, program=(sys.executable, "-m", "jupyte
         )
     try:
         address = _address(server, folder)
-        with sync_playwright() as playwright:
-            browser = playwright.chromium.launch(executable_path=CHROMIUM, args=_FLAGS)
-            expect.set_options(timeout=_PATIENCE)
-            yield Lab(browser, folder, address["url"], address["token"])
+        with chromium() as browser:
+            yield front_end(browser, folder, address["url"], address["token"])
     finally:
         server.terminate()
         server.wait(30)
@@ -81,12 +102,11 @@ class Lab:
         page.set_default_timeout(_PATIENCE)
         if without:  # an extension that the page does not get
             page.route(f"**/lab/extensions/{without}/**", lambda route: route.abort())
-        notebook = Notebook(page, self.folder / name)
-        page.goto(f"{self._url}lab/workspaces/{secrets.token_hex(4)}?token={self._token}")
-        page.wait_for_function("window.jupyterapp?.restored.then(() => true)")
-        factory = {"factory": "Notebook", "kernelPreference": {"shouldStart": kernel}}
-        notebook.command("docmanager:open", path=name, **factory)
-        page.evaluate("jupyterapp.shell.collapseLeft()")
+        return self.load(Notebook(page, self.folder / name), kernel)
+
+    def load(self, notebook, kernel=True):
+        """Loads the page afresh. A kernel that the notebook has goes on running."""
+        self._go_to(notebook, kernel)
         notebook.evaluate("panel.context.ready")
         if kernel:
             notebook.evaluate(
@@ -94,10 +114,27 @@ class Lab:
             )
         return notebook
 
+    def _go_to(self, notebook, kernel):
+        page = notebook.page
+        page.goto(f"{self._url}lab/workspaces/{secrets.token_hex(4)}?token={self._token}")
+        page.wait_for_function("window.jupyterapp?.restored.then(() => true)")
+        factory = {"factory": "Notebook", "kernelPreference": {"shouldStart": kernel}}
+        notebook.command("docmanager:open", path=notebook.path.name, **factory)
+        page.evaluate("jupyterapp.shell.collapseLeft()")
+
+
+class Notebook7(Lab):
+    """Jupyter Notebook has a page for each notebook."""
+
+    def _go_to(self, notebook, kernel):
+        notebook.page.goto(f"{self._url}notebooks/{notebook.path.name}?token={self._token}")
+        notebook.page.wait_for_function("Boolean(window.jupyterapp?.shell.currentWidget?.context)")
+
 
 class Notebook:
     def __init__(self, page, path):
         self.page, self.path, self.errors = page, path, []
+        page.on("dialog", lambda dialog: dialog.accept())  # on leaving a page with unsaved changes
         page.on("pageerror", lambda error: self.errors.append(error.stack or str(error)))
         page.on("console", lambda line: line.type == "error" and self.errors.append(line.text))
 
@@ -118,6 +155,13 @@ class Notebook:
         record = self.cell(index).locator(".lmm:has(.lmm-prompt[tabindex]):visible").first
         expect(record).to_be_visible()
         return record
+
+    def edit(self, index, text):
+        """Types a new value for the first hole of the cell's run."""
+        record = self.record(index)
+        record.locator(".lmm-prompt [data-at]").first.click()
+        record.get_by_label("New value").fill(text)
+        record.get_by_role("button", name="Decode on").click()
 
     def start(self, index):
         self.evaluate(f"void ({_run_cell(index)})")

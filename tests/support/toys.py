@@ -5,8 +5,6 @@ import json
 
 import numpy as np
 import tokenizers
-import torch
-import transformers
 
 import lmmagic
 from lmmagic.constraints.vocabulary import Vocabulary
@@ -153,6 +151,8 @@ TOKENIZER_KINDS = ("byte-level", "sentencepiece")
 
 def tiny_tokenizer(kind="byte-level", chat=False):
     """The byte-level one adds no start token. The SentencePiece one does, and has byte fallback."""
+    import transformers  # here, so that a kernel that needs only a toy starts quickly
+
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=tokenizers.Tokenizer.from_str(_trained(kind)),
         bos_token="<s>" if kind == "sentencepiece" else None,
@@ -190,6 +190,9 @@ TODAYS_FAMILIES = {
 
 
 def tiny_network(vocab_size, family="llama", seed=0, **changes):
+    import torch
+    import transformers
+
     sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2}
     sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 2048}
     tokens = {"vocab_size": vocab_size, "bos_token_id": 0, "eos_token_id": 1, "pad_token_id": None}

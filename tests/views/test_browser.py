@@ -1,7 +1,6 @@
-"""The views in a real JupyterLab, in Chromium, on a real model."""
+"""The views in a real JupyterLab, in Chromium. One server and one kernel serve all the tests."""
 
 import json
-import os
 import re
 
 import nbconvert
@@ -9,17 +8,19 @@ import nbformat
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.lab_driver import CHROMIUM, running_lab
-from tests.support.toys import SMALL
+from tests.support.lab_driver import FINDING_TOYS, needs_chromium, running_lab
 
-pytestmark = pytest.mark.skipif(
-    not CHROMIUM and os.environ.get("CI") != "true", reason="chromium is not on PATH"
-)
+pytestmark = needs_chromium
 
+SET_UP = f"""{FINDING_TOYS}
+from tests.support.toys import scripted
+cities = [" Paris", " Lyon", " Oslo", " Rome", " Berlin", " there"]
+toy = scripted("France is Paris.", "Norway is Oslo.", pieces=cities)
+%lm model toy"""
 CELLS = [
-    'country = "France"; calls = []',
+    f'{SET_UP}\ncountry = "France"; calls = []',
     """%%lmql
-calls.append("start"); print("before")
+calls.append("start"); print("before", country)
 "The capital of {country} is[CITY]" where CITY in [" Oslo", " Rome", " Lyon"]
 ". It costs $1 or $2 <b>in all</b> to see[SIGHT]" where len(TOKENS(SIGHT)) == 4""",
     """%%assert
@@ -39,13 +40,23 @@ ipywidgets.HBox([views.HolesWidget(run), views.MasksWidget(run), views.AttemptsW
     'print("started", len(calls), "time")',
     '%%lmql --view widget\n"Hello,[WHO]" where WHO in [" world", " moon"]',
     '%%lmql\n"{:user}{country} [SUMMARY]" where REGEX(SUMMARY, "[a]") and len(',
+    """%%lmql
+import os, time
+"[WORD]" where len(WORD) == 4
+time.sleep(0.2)
+"![MORE]" where len(MORE) == 2
+while WORD == "wait":
+    time.sleep(0.05)""",
+    """%%lmql --model random --seed 1
+beam(n=3)
+"雪 [A] 🦉 [B]" where len(A) == 20 and len(B) == 20 and "a" not in A """,
+    "",
 ]
 
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
-    assert CHROMIUM, "CI needs chromium on PATH"
-    with running_lab(tmp_path_factory.mktemp("lab"), SMALL) as started:
+    with running_lab(tmp_path_factory.mktemp("lab"), "random") as started:
         yield started
 
 
@@ -59,7 +70,8 @@ def session(lab):
 @pytest.fixture
 def live(session):
     yield session
-    assert session.errors == []
+    # JupyterLab's debugger logs each of its requests that a restart cuts off.
+    assert [error for error in session.errors if "debug_request" not in error] == []
 
 
 def select_first_token(record):
@@ -75,7 +87,7 @@ def test_a_run_streams(live):
 
 
 def test_prints_survive_and_text_stays_text(live):
-    expect(live.cell(1).locator(".jp-OutputArea-output").first).to_have_text("before")
+    expect(live.cell(1).locator(".jp-OutputArea-output").first).to_have_text("before France")
     expect(live.record(1).locator(".lmm-prompt")).to_contain_text("$1 or $2 <b>in all</b>")
     expect(live.cell(1).locator("mjx-container")).to_have_count(0)
 
@@ -122,8 +134,82 @@ def test_controls_run_it_again(live):
     live.record(1).get_by_label("country").fill("Norway")
     live.record(1).get_by_label("temperature").fill("0.1")
     live.record(1).get_by_role("button", name="Run again").click()
+    # Until then there are two prompts: the record's, and that of the run which streams.
+    expect(live.cell(1)).to_contain_text("Showing Run 2: other country, temperature 0.1")
     expect(live.cell(1).locator(".lmm-prompt")).to_contain_text("Norway isCITY Oslo")
-    expect(live.cell(1)).to_contain_text("Run 2: other country, temperature 0.1")
+    expect(live.cell(1).get_by_text("before Norway")).to_be_visible()
+    expect(live.cell(1).get_by_text("before France", exact=True)).to_be_hidden()
+
+
+def test_a_reload_and_a_second_tab_show_what_the_kernel_has_and_a_save_the_cells_own(lab, live):
+    live.run(1)
+    live.edit(1, "Rome")
+    expect(live.cell(1)).to_contain_text("Showing Run 2: CITY edited")
+    assert "Run 2" not in json.dumps(live.save().cells[1])
+    lab.load(live)
+    expect(live.cell(1)).to_contain_text("Showing Run 2: CITY edited")
+    other = lab.open("live.ipynb")
+    expect(other.cell(1)).to_contain_text("Showing Run 2: CITY edited")
+    other.edit(1, "Oslo")
+    for tab in other, live:
+        expect(tab.cell(1)).to_contain_text("Showing Run 3: CITY edited")
+    other.page.close()
+    code = live.cell(1).locator(".lmm-standing code").inner_text()
+    live.evaluate(f"panel.content.widgets[10].model.sharedModel.setSource({code!r} + '\\nresult')")
+    live.run(10)
+    expect(live.cell(10).locator(".lmm-prompt")).to_contain_text("CITY Oslo")
+    live.record(1).get_by_role("button", name="Run 1: original").click()
+    expect(live.cell(1)).to_contain_text("It is the cell’s own run")
+    expect(live.cell(1).get_by_text("before France", exact=True)).to_be_visible()
+    live.errors.clear()  # JupyterLab's own, of the requests that a reload cuts off
+
+
+def test_an_interrupt_during_a_tool_leaves_the_tools_working(live):
+    live.run(8)
+    live.edit(8, "wait")
+    expect(live.cell(8)).to_contain_text("Writing…")
+    live.command("notebook:interrupt-kernel")
+    expect(live.cell(8)).to_contain_text("Stopped. KeyboardInterrupt")
+    expect(live.cell(8)).not_to_contain_text("Writing…")
+    live.edit(8, "done")
+    expect(live.cell(8)).to_contain_text("Showing Run 3: WORD edited")
+
+
+def test_jupyterlabs_shortcuts_work_while_the_record_has_the_focus(live):
+    live.run(1)
+    press = live.page.keyboard.press
+    live.page.evaluate(
+        "ran = []; jupyterapp.commands.commandExecuted.connect((_, c) => ran.push(c.id))"
+    )
+    dock = select_first_token(live.record(1))
+    cells = live.page.locator(".jp-Notebook .jp-Cell").count()
+    dock.get_by_label("Token to look for").press_sequentially("add x")
+    assert live.page.locator(".jp-Notebook .jp-Cell").count() == cells
+    press("Control+s")
+    live.page.wait_for_function("ran.includes('docmanager:save')")
+    press("Escape")
+    expect(live.record(1).locator(".lmm-prompt")).to_be_focused()
+    press("Escape")
+    expect(live.cell(1)).to_be_focused()
+    select_first_token(live.record(1))
+    key = live.record(1).get_attribute("data-link")
+    press("Shift+Enter")
+    expect(live.cell(1).locator(f".lmm[data-link]:not([data-link='{key}'])")).to_be_visible()
+
+
+def test_a_narrow_page_has_nothing_beyond_its_edge(live):
+    live.run(9)
+    live.page.set_viewport_size({"width": 560, "height": 900})
+    try:
+        for index in 1, 9:
+            select_first_token(live.record(index))
+            parts = live.record(index).locator(".lmm-tree:visible, .lmm-scroll:visible")
+            assert (
+                parts.evaluate_all("all => all.map(e => e.scrollWidth - e.clientWidth)")
+                == [0] * parts.count()
+            )
+    finally:
+        live.page.set_viewport_size({"width": 1280, "height": 900})
 
 
 def test_attempts_can_be_inspected(live):
@@ -172,8 +258,10 @@ def test_highlighting_and_completion(live):
 @pytest.fixture(scope="module")
 def saved(session):
     session.run(0, 1)
+    session.edit(1, "Oslo")
+    expect(session.cell(1)).to_contain_text("Showing Run 2")
     notebook = session.save()
-    session.evaluate("panel.sessionContext.shutdown()")
+    session.evaluate("panel.sessionContext.restartKernel()")
     return notebook
 
 
@@ -184,6 +272,7 @@ def assert_readable(page):
     expect(first.get_by_text("which was removed by").first).to_be_visible()
     expect(page.get_by_text("$1 or $2 <b>in all</b>").last).to_be_visible()
     expect(page.get_by_text("✗ Name another city.")).to_be_visible()
+    expect(page.get_by_text("Run the cell again, or else").first).to_be_visible()
     expect(page.get_by_text("change inputs, temperature or seed").first).to_be_hidden()
 
 
@@ -194,11 +283,14 @@ def assert_quiet(notebook):
 
 
 def test_tools_go_with_the_kernel(live, saved):
+    expect(live.record(1).get_by_text("Search, Branch and Edit are off")).to_be_visible()
     expect(live.record(1).get_by_text("Explore", exact=True)).to_be_hidden()
+    expect(live.cell(1)).not_to_contain_text("Run 2")
     assert "widgets" not in saved.metadata and "widget-view" not in json.dumps(saved)
 
 
-def test_reopened_without_a_kernel(lab, saved):
+def test_reopened_without_a_kernel(lab, session, saved):
+    session.close()
     reopened = lab.open("live.ipynb", kernel=False)
     dock = select_first_token(reopened.record(1))
     expect(dock).to_contain_text("removed by CITY in")

@@ -3,15 +3,21 @@
 import base64
 import json
 import re
+import warnings
 import zlib
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import pytest
 
 import lmmagic
 from lmmagic import reports
+from lmmagic.decoding.labels import label
+from lmmagic.trace import Attempt, Excerpt, Hole, Result, Text
 from lmmagic.views import html, masks, text
+from lmmagic.views.comparison import side_by_side
 from lmmagic.views.diffs import word_diff
+from lmmagic.views.page import Page
 from lmmagic.views.reports import render_compilation
 from tests.support import SAVED
 from tests.support.toys import Toy, noisy, scripted
@@ -208,3 +214,130 @@ def test_a_terminal_gets_colour_and_a_file_none():
     result = lmmagic.run('"Say [X]"', model=scripted("Say hi"))
     assert "\x1b[32m[X:hi]" in text.render([result], colour=True)
     assert "\x1b" not in text.render([result])
+
+
+def both(result):
+    """The words of the HTML view and of the text view."""
+    return shown(result), text.render(result if isinstance(result, list) else [result])
+
+
+def made(*segments, **facts):
+    return Result("", {}, [Attempt(segments, {})], **facts)
+
+
+@pytest.mark.parametrize(
+    ("before", "piece", "expected"),
+    [
+        ("a雪".encode()[:3], b"\xa8", "雨"),
+        ("雪".encode(), "雪!".encode(), "雪!"),
+        (b"", b" \xe9\x9b", " ⟨start of a character (CJK): E9 9B⟩"),
+        (b"a", b"\xd0", "⟨start of a character (Cyrillic): D0⟩"),
+        (b"\xf0", b"\x9f", "⟨start of an emoji: F0 9F⟩"),
+        ("🦉".encode()[:3], b"\x89\xf0", "🦉⟨start of a character: F0⟩"),
+        (b"a", b"\xa8", "⟨bytes that fit no character here: A8⟩"),
+    ],
+)
+def test_a_token_is_named_by_its_characters(before, piece, expected):
+    assert label(piece, before) == expected
+
+
+@pytest.mark.parametrize("word", ["雪", "👩‍🚀", "कि"])
+def test_no_mark_falls_within_a_character(word):
+    result = lmmagic.run('"[W]" where W == word', model=scripted("x"), word=word)
+    markup = result.to_html()
+    assert markup.count('class="lmm-flag"') == 1 and word in Reader(markup).nodes
+    words = Reader("".join(panels(result))).text + shown(result)
+    assert f"part of {word[0]}" in words and not re.search(r"\\x[89a-f]|led to ''", words)
+
+
+def test_attempts_are_in_the_order_made_when_an_early_one_stands():
+    with warnings.catch_warnings(action="ignore"):
+        source = '"[X]" where X in ["a", "b", "c"]\nsuggest never(X)'
+        result = lmmagic.run(source, model=scripted("a"), retries=2, never=lambda x: False)
+    assert result.attempts[-1].number == 1
+    page, plain = both(result)
+    assert re.findall(r"Attempt (\d)", page) == list("123123")
+    assert re.findall(r"attempt (\d)( \(it stands\))?", plain)[0] == ("1", " (it stands)")
+    first = result.to_html().split('class="lmm-attempt"')[1]
+    assert "it stands" in first and "<ins" not in first and "changes" not in first
+
+
+def test_a_favourite_that_was_passed_over_has_a_reason():
+    model = Toy(lambda text: {"Paris": 9.0, "Rome": 4.0}, ["Paris", "Rome"])
+    source = '"[C]" where C in ["Paris", "Rome"]\nassert len({C, "Paris"}) == 2'
+    words = Reader(panels(lmmagic.run(source, model=model, retries=1))[0]).text
+    assert "The decoder took Rome" in words and "'Paris' failed in attempt 1" in words
+    results = lmmagic.run('sample(n=3)\n"[X]" where len(X) == 4', model="random", seed=0)
+    assert "It was sampled." in "".join(panels(results[0]))
+
+
+@pytest.mark.parametrize("template", ["{same}{word}.", "{word}. {same}", "{same}{word} {same}"])
+def test_a_comparison_shows_where_long_inputs_differ(template):
+    texts = [template.format(same="All is well. " * 45, word=word) for word in ("Good", "Awful")]
+    left, right = (made(Text("inserted", text, "review")) for text in texts)
+    markup = side_by_side(Page(), left, right, ("", ""))
+    assert re.search("<del[^>]*> ?Good</del>.*<ins[^>]*> ?Awful</ins>", markup)
+
+
+def test_every_one_of_ten_samples_opens():
+    results = lmmagic.run('sample(n=10)\n"[X]" where len(X) == 4', model="random", seed=0)
+    assert html.render(results).count('class="lmm-holes"') == 10
+    long = lmmagic.run('sample(n=10)\n"[X]" where len(X) == 120', model="random", seed=0)
+    assert long[9].X in shown(long) and "See results[9]" in shown(long)
+
+
+def test_the_tree_nests_only_where_results_part():
+    source = 'beam(n=3)\n"[A],[B]" where len(A) == 20 and len(B) == 20'
+    results = lmmagic.run(source, model=noisy(3, alphabet="abc,"))
+    assert len(results[0].pruned) > 10 and html.render(results).count('"lmm-twig"') <= 5
+
+
+@pytest.mark.parametrize(
+    ("after", "written", "clause", "phrase"),
+    [
+        ("```", "SELECT 1;\n```\nThis query", "", '"```"'),
+        ("\\n```", "SELECT 1;\n```\nThis query", "", '"```"'),
+        ("\\nQ: next", "Yes.\nQ: And you?", "", '"\\nQ:"'),
+        ("'.", "Tom' is nice", "", '"\'"'),
+        (")", "one) two", "where len(X) < 50", '")"'),
+        (" is good", "it is so", "", ""),
+        ("\\n```", "SELECT 1;", "", ""),
+        (".", "a. b", 'where X == "a. b"', ""),
+    ],
+)
+def test_a_hole_that_runs_past_its_closing_text_gets_a_hint(after, written, clause, phrase):
+    result = lmmagic.run(f'"Go:[X]{after}" {clause}', model=scripted(f"Go:{written}"))
+    for words in both(result):
+        assert f"STOPS_BEFORE(X, {phrase})" in words if phrase else "STOPS_BEFORE" not in words
+
+
+def test_what_lmmagic_added_is_marked_with_its_reason():
+    result = made(
+        Text("role", "system", "to name the fields"),
+        Text("added", "Give name and age.", "to name the fields"),
+        Text("role", "assistant"),
+        Text("added", "Label: ", "to begin the turn"),
+        Hole("Y", "a", "a", "model", "Y in labels", distribution=(("a", 0.75), ("b", 0.25))),
+    )
+    page, plain = both(result)
+    for words in page, plain:
+        assert "to name the fields; to begin the turn. --literal" in words
+        assert "scored whole. --literal (literal=True) shows the masks token by token" in words
+    assert "system · added by lmmagic" in page and "assistant · added" not in page
+    assert "([+system]) [+Give name and age.]" in plain and "[+Label: ][Y:a]" in plain
+    assert "--literal" not in "".join(both(made(Text("role", "user"), Text("template", "Hi"))))
+
+
+def test_thoughts_spans_votes_and_weights_are_shown():
+    source = "x " * 400 + "Ada Lovelace met Bob." + " y" * 400
+    spans = (Excerpt(source, 800, 812, "host"), Excerpt(source, 817, 820, "guests[0]"))
+    hole = Hole("P", "{}", {}, "model", thought="Two <people>.", spans=spans)
+    result = made(hole, votes=[(["a"], 0.75), (2, 0.25)], weight=0.4)
+    page, plain = both([result, replace(result, weight=0.6)])
+    assert re.findall("<mark[^>]*>(.*?)</mark><sup>(.*?) <", result.to_html()) == [
+        ("Ada Lovelace", "host"),
+        ("Bob", "guests[0]"),
+    ]
+    assert "x " * 100 not in page and "host from 800:812" in plain
+    for words in page, plain:
+        assert all(f in words for f in ("Two <people>.", "['a'] 75%", "weight 40%", "weight 60%"))

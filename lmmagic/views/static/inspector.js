@@ -9,9 +9,17 @@
     return new Response(stream).json();
   }
 
+  // JupyterLab keeps its shortcuts, such as Ctrl+S and Shift+Enter, but for the keys used here.
+  function claimKey({ target, key, ctrlKey, metaKey, altKey, shiftKey }) {
+    const isPlain = !(ctrlKey || metaKey || altKey || (shiftKey && key === "Enter"));
+    const isUsed = /^(ArrowLeft|ArrowRight|Home|End|Enter|Escape| )$/.test(key);
+    const isOurs = isPlain && (isUsed || target.matches?.("input,textarea"));
+    target.closest?.(".lmm[data-ready]")?.toggleAttribute("data-lm-suppress-shortcuts", isOurs);
+  }
+  if (!window.lmmagicClaimKey) addEventListener("keydown", (window.lmmagicClaimKey = claimKey), true);
+
   async function inspect(root) {
     root.dataset.ready = "";
-    root.dataset.lmSuppressShortcuts = "true"; // JupyterLab would take the keys for itself
     const { holes, dock: frame, pick } = await unpack(root.dataset.packed);
     const dock = make(frame).firstChild;
     const part = (name) => dock.querySelector(`[data-part=${name}]`);
@@ -25,14 +33,17 @@
       const answer = (html, isDone) => {
         area.replaceChildren(make(html));
         addPickButtons();
-        root.ariaBusy = changesRun && !isDone;
+        if (changesRun) root.ariaBusy = !isDone;
+        if (changesRun && isDone && html) delete document.body.dataset.lmmAsked;
       };
+      if (changesRun && root.ariaBusy === "true") return;
       if (changesRun) document.body.dataset.lmmAsked = root.dataset.link;
       const detail = { request: { ...request, at: selected }, answer };
       root.dispatchEvent(new CustomEvent("lmmagic-ask", { bubbles: true, detail }));
     }
 
     function addPickButtons() {
+      if (dock.matches("[data-blocked]")) return;
       for (const place of dock.querySelectorAll("[data-pick]:empty")) place.append(make(pick));
     }
 
@@ -48,6 +59,8 @@
       if (anchor.nextSibling !== dock) anchor.after(dock);
       if (isOtherHole) {
         part("strip").innerHTML = holes[hole].strip;
+        part("obstacle").textContent = holes[hole].obstacle;
+        dock.toggleAttribute("data-blocked", Boolean(holes[hole].obstacle));
         dock.querySelector("[name=value]").value = holes[hole].text;
       }
       part("panel").innerHTML = holes[hole].panels[step];
@@ -81,7 +94,14 @@
       prompt.focus({ preventScroll: true });
     }
 
+    function leave() {
+      document.activeElement.blur();
+      root.closest(".jp-Cell")?.focus({ preventScroll: true });
+    }
+
     root.addEventListener("click", ({ target }) => {
+      // The tokens of one character lie within each other, and a click means the first.
+      while (target.parentNode?.matches?.("[data-at]")) target = target.parentNode;
       const { at, key, pick, show } = target.closest("[data-at],[data-key],[data-pick],[data-show]")
         ?.dataset ?? {};
       if (at) {
@@ -89,16 +109,17 @@
         promptOf(tokenAt(at)).focus({ preventScroll: true });
       } else if (key === "Escape") close(promptOf(target));
       else if (key) move(promptOf(target), key);
-      else if (pick) ask({ action: "pick", token: Number(pick) }, part("answer"));
+      else if (pick) ask({ action: "pick", tokens: pick.split(",").map(Number) }, part("answer"));
       else if (show) ask({ action: "show", run: Number(show) }, status);
     });
 
     root.addEventListener("keydown", (event) => {
+      if (!root.matches("[data-lm-suppress-shortcuts]")) return;
+      event.stopPropagation();
+      if (event.key === "Escape") return selected ? close(promptOf(dock)) : leave();
       const prompt = !event.target.matches("input,textarea") && promptOf(event.target);
-      if (event.key === "Enter" || event.key === " ") event.stopPropagation();
       if (!prompt) return;
-      if (event.key === "Escape") close(prompt);
-      else if (move(prompt, event.key)) event.preventDefault();
+      if (move(prompt, event.key)) event.preventDefault();
       // The button that had the focus may have gone with its panel.
       if (!root.contains(document.activeElement)) prompt.focus({ preventScroll: true });
     });
@@ -127,6 +148,7 @@
       const isTyping = document.activeElement?.matches("input,textarea,[contenteditable]");
       if (!isTyping) root.querySelector(".lmm-prompt")?.focus({ preventScroll: true });
     }
+    root.dispatchEvent(new CustomEvent("lmmagic-ready", { bubbles: true }));
   }
 
   const own = document.currentScript?.parentNode;
