@@ -90,7 +90,13 @@ class Decoding:
     @property
     def kind(self) -> str:
         """How a token comes to be chosen, for the trace."""
-        return "search" if self.searches else "sample" if self.samples else "argmax"
+        return (
+            "search"
+            if self.searches and self.decoder != "smc"
+            else "sample"
+            if self.samples
+            else "argmax"
+        )
 
     @property
     def gives_list(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from lmmagic.api.exploration import Explorer
 from lmmagic.api.queries import Query
-from lmmagic.errors import AssertionFailed, OptionError, did_you_mean
+from lmmagic.errors import OptionError, did_you_mean
 from lmmagic.language.parser import parse
 from lmmagic.models import registry
 from lmmagic.notebook.display import Display, cell_id
@@ -56,9 +56,6 @@ class Cell:
         self.explorer = explorer = Explorer(self.query, {})
         try:
             self.value = explorer.run(display.frame if display.streams else None)
-        except AssertionFailed as error:
-            error.add_note(self._advice(error))
-            raise
         finally:
             results = explorer.shown.results if explorer.runs else []
             display.expression = self._expression(display.number, results)
@@ -78,19 +75,6 @@ class Cell:
         if not (number and results):
             return ""
         return f"Out[{number}]" if first is results[0] else f"result = %lm run {number}"
-
-    def _advice(self, error: AssertionFailed) -> str:
-        names = list(self.query.program.holes) + [n for n in [self._options.NAME] if n]
-        old = [name for name in names if name in self._shell.user_ns]
-        unset = "The cell set no variable" + f": {', '.join(old)} is as it was" * (len(old) == 1)
-        unset += f": {', '.join(old)} are as they were" * (len(old) > 1)
-        if not self.query.options.get("retries"):
-            more = "Use %%assert or --retries 2 to have the model try again"
-        elif len(error.attempts) > 1:
-            more = "Ask for it in the prompt, or allow more --retries"
-        else:
-            return f"{unset}. The condition reads nothing that a retry could change."
-        return f"{unset}. {more}. A `where` guarantees it, and `suggest` only warns."
 
     def _run_rows(self, display: Display) -> dict[str, Any]:
         self.value = batch = run_over(self.query, self._options, self._shell, display)

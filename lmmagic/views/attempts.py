@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from lmmagic.trace import Attempt, Verdict
 from lmmagic.views import wording
@@ -36,15 +36,15 @@ def attempts(page: Page, made: Sequence[Attempt], is_brief: bool = False) -> Mar
     has_failed = any(attempt.failures for attempt in made)
     conflicts = dict.fromkeys(sentence for attempt in made for sentence in attempt.conflicts)
     numbered = wording.in_order(made)
-    earlier = [None, *(attempt for _, attempt in numbered)]
+    by_number = dict(numbered)
     return section(
         "Attempts",
         _outcome(made),
         _grid(numbered),
         (note(tag("b", "Conflict. "), sentence, colour=RED) for sentence in conflicts),
         (
-            _attempt(page, attempt, earlier[index], number, attempt is made[-1], is_brief)
-            for index, (number, attempt) in enumerate(numbered)
+            _attempt(page, attempt, by_number, number, attempt is made[-1], is_brief)
+            for number, attempt in numbered
             if has_failed
         ),
         is_open=has_failed and not is_brief,
@@ -81,11 +81,17 @@ def _cell(identity: _Identity, attempt: Attempt) -> Markup:
 
 
 def _attempt(
-    page: Page, attempt: Attempt, earlier: Attempt | None, number: int, stands: bool, is_brief: bool
+    page: Page,
+    attempt: Attempt,
+    made: Mapping[int, Attempt],
+    number: int,
+    stands: bool,
+    is_brief: bool,
 ) -> Markup:
+    earlier = made.get(mended := attempt.follows or number - 1)
     is_accepted = stands and all(failure.kind == "suggest" for failure in attempt.failures)
     colour = GREEN if not attempt.failures else AMBER if is_accepted else RED
-    remarks = [f"changes since attempt {number - 1} are marked"] * bool(earlier)
+    remarks = [f"changes since attempt {mended} are marked"] * bool(earlier)
     if is_accepted:
         remarks.insert(0, "it stands" + ", as no other did better" * bool(attempt.failures))
     return tag(

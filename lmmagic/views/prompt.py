@@ -89,16 +89,21 @@ def legend(page: Page, attempt: Attempt) -> Markup:
 def _segment(page: Page, attempt: Attempt, segment: Segment, is_plain: bool) -> Content:
     if isinstance(segment, Hole):
         return [_thought(attempt, segment), _hole(page, attempt, segment, is_plain)]
-    if segment.kind == "added":
+    if segment.kind in wording.PARTS:
+        title = wording.PARTS[segment.kind] + " · added by lmmagic" * remarks.is_added(segment)
+        return _aside(title, segment.text)
+    if remarks.is_added(segment):
         return tag("span.lmm-added", segment.text, style=_ADDED, title=segment.source)
     return _inserted(segment, is_plain) if segment.kind == "inserted" else segment.text
 
 
 def _thought(attempt: Attempt, hole: Hole) -> Markup | None:
-    if not (thought := wording.thought(attempt, hole)):
-        return None
-    heading = tag("div.lmm-role", f"thought before {hole.name}", style=_ROLE)
-    return tag("div.lmm-thought", heading, thought, style=_THOUGHT)
+    thought = wording.thought(attempt, hole)
+    return _aside(f"thought before {hole.name}", thought) if thought else None
+
+
+def _aside(title: str, text: str) -> Markup:
+    return tag("div.lmm-thought", tag("div.lmm-role", title, style=_ROLE), text, style=_THOUGHT)
 
 
 def _inserted(segment: Text, is_plain: bool) -> Markup:

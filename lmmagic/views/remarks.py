@@ -51,7 +51,8 @@ def overrun(attempt: Attempt, hole: Hole) -> str:
     if hole.type or hole.ended not in ("model", "cut") or "STOPS_" in hole.clause.upper():
         return ""
     following = next((b for a, b in itertools.pairwise(attempt.segments) if a is hole), None)
-    found = following and following.kind == "template" and _CLOSER.match(following.text)
+    is_own = following and following.kind == "template" and not is_added(following)
+    found = _CLOSER.match(following.text) if following and is_own else None
     closer = (found[1] or found[2]) if found else ""
     if not closer or not hole.text.lstrip().partition(closer)[2].strip():
         return ""
@@ -64,7 +65,8 @@ def overrun(attempt: Attempt, hole: Hole) -> str:
 
 def additions(attempt: Attempt) -> str:
     """Says why lmmagic added to the prompt, if it did."""
-    reasons = dict.fromkeys(s.source.rstrip(".") for s in attempt.segments if is_added(s))
+    added = (s for s in attempt.segments if isinstance(s, Text) and is_added(s))
+    reasons = dict.fromkeys(segment.source.rstrip(".") for segment in added)
     if not reasons:
         return ""
     why = "; ".join(filter(None, reasons))
@@ -72,7 +74,11 @@ def additions(attempt: Attempt) -> str:
 
 
 def is_added(segment: Text | Hole) -> bool:
-    return segment.kind == "added" or (segment.kind == "role" and bool(segment.source))
+    """The program's own role tags and template text have no source."""
+    if isinstance(segment, Hole):
+        return False
+    is_ours = segment.kind in ("role", "template", "tools", "thinking") and bool(segment.source)
+    return segment.kind == "added" or is_ours
 
 
 def passed_over(result: Result, hole: Hole, index: int) -> str:

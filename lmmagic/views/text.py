@@ -69,8 +69,10 @@ def _segment(attempt: Attempt, segment: Segment, colour: bool) -> str:
     if segment.kind == "role":
         role = f"[+{segment.text}]" if remarks.is_added(segment) else segment.text
         return f"\n{_painted(f'({role})', _DIM, colour)} "
-    if segment.kind == "added":
-        return _painted(f"[+{segment.text}]", _DIM, colour)
+    part = wording.PARTS.get(segment.kind)
+    text = f"({part}{': ' * bool(segment.text)}{segment.text}) " if part else segment.text
+    if part or remarks.is_added(segment):
+        return _painted(f"[+{text}]" if remarks.is_added(segment) else text, _DIM, colour)
     shown, remark = wording.folded(segment)
     trailing = segment.text[len(segment.text.rstrip()) :][-2:]
     return _painted(f"{shown} ({remark}){trailing}" if remark else shown)

@@ -19,6 +19,13 @@ ENDINGS = {
     "given": "given",
     "edited": "you ended it",
 }
+# The segments that a chat template presents in the model's own format.
+PARTS = {
+    "thinking": "thinking",
+    "thought": "thought",
+    "tools": "tools offered",
+    "call": "tool call",
+}
 # Terminals obey control codes, direction marks reorder a line, and surrogates cannot be encoded.
 VISIBLE_CONTROLS = {
     code: ascii(chr(code))[1:-1]
@@ -68,7 +75,11 @@ def in_order(made: Sequence[Attempt]) -> list[tuple[int, Attempt]]:
 def thought(attempt: Attempt, hole: Hole) -> str:
     """Nothing if the prompt shows it already."""
     text = hole.thought.strip()
-    return "" if any(s.kind == "added" and text in s.text for s in attempt.segments) else text
+    return (
+        ""
+        if any(s.kind in ("added", "thought") and text in s.text for s in attempt.segments)
+        else text
+    )
 
 
 def variables(result: Result) -> dict[str, Any]:

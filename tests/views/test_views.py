@@ -121,7 +121,7 @@ def test_holes_say_why_they_ended():
         "Passed over the stop '.'",
         "int N == 4",
         "forced",
-        "'y' 50%",
+        "◀ best",
     ):
         assert fact in words
 
