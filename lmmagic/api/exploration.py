@@ -187,8 +187,7 @@ class Explorer:
 
     def edit(self, hole: Hole, text: str, watch: Watcher | None = None) -> Variant:
         """Give a hole another text, and decode on from there."""
-        choice = writing(text, like=hole.text)
-        return self._branch(self._required(hole), choice, f"{hole.name} edited", watch)
+        return self._branch(self._required(hole), writing(text), f"{hole.name} edited", watch)
 
     def rerun(
         self,

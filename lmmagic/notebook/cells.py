@@ -7,7 +7,6 @@ from typing import Any
 
 from lmmagic.api.exploration import Explorer
 from lmmagic.api.queries import Query
-from lmmagic.errors import OptionError, did_you_mean
 from lmmagic.language.parser import parse
 from lmmagic.models import registry
 from lmmagic.notebook.display import Display, cell_id

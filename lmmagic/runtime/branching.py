@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
@@ -109,17 +107,14 @@ def picking(before: Cursor, tokens: Sequence[int]) -> Choice:
     return choose
 
 
-def writing(text: str, like: str = "") -> Choice:
-    """Give the hole this value, if its clauses take it. JSON is laid out `like` the old value."""
+def writing(text: str) -> Choice:
+    """Give the hole this value, if its clauses take it."""
 
     def choose(decoder: LocalWriter, random: np.random.Generator) -> Task[Cursor]:
-        layouts = _layouts(text, like) if decoder.constraint.types else ()
-        fitting = (one for one in layouts if decoder.spelling(decoder.start, one))
-        wanted = next(fitting, text)
         written = decoder.start
-        if wanted or decoder.healed:
-            written = decoder.write(written, wanted) or _refuse(decoder, wanted)
-        if written.verdict and written.text != wanted:
+        if text or decoder.healed:
+            written = decoder.write(written, text) or _refuse(decoder, text)
+        if written.verdict and written.text != text:
             name = decoder.constraint.hole
             raise ConstraintError(f"A stop phrase ends [{name}] at {written.text!r}.")
         yield from decoder.session.predict([])  # scores the tokens that were written
@@ -128,32 +123,9 @@ def writing(text: str, like: str = "") -> Choice:
         written = replace(written, logprob=sum(map(_logprob, written.steps)))
         if not written.verdict:
             written = yield from _ended(decoder, written)
-        return written if written.verdict == "valid" else _refuse(decoder, wanted)
+        return written if written.verdict == "valid" else _refuse(decoder, text)
 
     return choose
-
-
-def _layouts(text: str, like: str) -> Iterator[str]:
-    """The text, then the same JSON in the spacing and the order of keys that masks may need."""
-    yield text
-    with contextlib.suppress(ValueError, RecursionError):
-        value, lead = json.loads(text), text[: len(text) - len(text.lstrip(" "))]
-        if not isinstance(value, dict | list):
-            return
-        for separators in (", ", ": "), (",", ":"):
-            yield lead + json.dumps(value, ensure_ascii=False, separators=separators)
-            ordered = _ordered(value, json.loads(like))
-            yield lead + json.dumps(ordered, ensure_ascii=False, separators=separators)
-
-
-def _ordered(value: Any, like: Any) -> Any:
-    if isinstance(value, dict) and isinstance(like, dict):
-        return {key: _ordered(value[key], like[key]) for key in like if key in value} | {
-            key: item for key, item in value.items() if key not in like
-        }
-    if isinstance(value, list) and isinstance(like, list) and like:
-        return [_ordered(item, like[0]) for item in value]
-    return value
 
 
 def _refuse(decoder: LocalWriter, text: str) -> NoReturn:
