@@ -10,7 +10,7 @@ from typing import Any
 
 from lmmagic.assertions.call_sites import CallSite
 from lmmagic.assertions.handlers import Kind
-from lmmagic.assertions.outcomes import Outcome, identity, with_error
+from lmmagic.assertions.outcomes import CheckOutcome, identity, with_error
 from lmmagic.assertions.retrier import active
 from lmmagic.errors import AssertionFailed, OptionError, SuggestionWarning
 
@@ -30,7 +30,9 @@ def Suggest(condition: Any, message: str = "", target: Any = None) -> None:
     _check("suggest", condition, message, target)
 
 
-def succeeds(function: Callable[..., Any], value: Any, /, *more: Any, **keywords: Any) -> Outcome:
+def succeeds(
+    function: Callable[..., Any], value: Any, /, *more: Any, **keywords: Any
+) -> CheckOutcome:
     """A condition that holds if `function(value)` raises nothing. Its error is the feedback.
 
     The function runs once for each value, however often a retry asks. `.value` is what it returned.
@@ -39,11 +41,11 @@ def succeeds(function: Callable[..., Any], value: Any, /, *more: Any, **keywords
         raise OptionError("succeeds calls the function itself, as in succeeds(json.loads, X).")
     call, retrier = partial(function, value, *more, **keywords), active.get()
     if retrier is None:
-        return Outcome.of(call)
+        return CheckOutcome.of(call)
     name, captured = identity(function)
     key, outcomes = (retrier.stage, name, repr((value, more, keywords))), retrier.shared.outcomes
     if key not in outcomes:
-        outcomes[key] = Outcome.of(call, (call, captured))
+        outcomes[key] = CheckOutcome.of(call, (call, captured))
     return outcomes[key]
 
 

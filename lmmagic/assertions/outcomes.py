@@ -15,7 +15,7 @@ _LONGEST_ERROR = 400  # characters; an error may quote its whole input
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CheckOutcome:
     """True if the function returned, whatever it returned."""
 
     value: Any = None
@@ -26,11 +26,11 @@ class Outcome:
     def __bool__(self) -> bool:
         return self.error is None
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Outcome:
+    def __deepcopy__(self, memo: dict[int, Any]) -> CheckOutcome:
         return self
 
     @classmethod
-    def of(cls, call: Callable[[], Any], inputs: Any = None) -> Outcome:
+    def of(cls, call: Callable[[], Any], inputs: Any = None) -> CheckOutcome:
         try:
             return cls(settle(call()), None, inputs)
         except (Exception, SystemExit) as error:  # a model's code may call exit()
@@ -39,7 +39,7 @@ class Outcome:
 
 def with_error(message: str, condition: Any) -> str:
     """An assertion's message, followed by the error that made its condition false."""
-    if not isinstance(condition, Outcome) or condition.error is None:
+    if not isinstance(condition, CheckOutcome) or condition.error is None:
         return message
     error = " ".join(summary(condition.error).split())[:_LONGEST_ERROR].removesuffix(".")
     return f"{message} It fails with {error}.".lstrip()

@@ -27,7 +27,7 @@ from lmmagic.assertions.condition_reading import ConditionReading
 from lmmagic.assertions.engine import History, Judgement, Record, Retry
 from lmmagic.assertions.expressions import Variables, peeked_values
 from lmmagic.assertions.handlers import Kind, Policy
-from lmmagic.assertions.outcomes import Outcome
+from lmmagic.assertions.outcomes import CheckOutcome
 from lmmagic.assertions.repair import Repair, Target
 from lmmagic.errors import (
     LMMagicError,
@@ -54,7 +54,7 @@ class Shared:
     usage: Usage = field(default_factory=Usage)
     # A judge's answers on candidates. The assertion gets the same answer, and at no cost.
     judged: dict[Hashable, CallResult] = field(default_factory=dict)
-    outcomes: dict[Hashable, Outcome] = field(default_factory=dict)  # of `succeeds`
+    outcomes: dict[Hashable, CheckOutcome] = field(default_factory=dict)  # of `succeeds`
     # Calls may come from several threads, as those of `asyncio.to_thread` keep their retrier.
     lock: threading.Lock = field(default_factory=threading.Lock)
 
