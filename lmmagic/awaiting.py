@@ -91,7 +91,8 @@ def wait_for(make_awaitable: Callable[[], Any]) -> Any:
     caller = next((caller for caller in reversed(_callers.get()) if caller.loop), None)
     if not (caller or hasattr(_local, "helper")):  # one for each thread, so that waits can nest
         _local.helper = _Helper()
-    future = asyncio.run_coroutine_threadsafe(awaited(), (caller or _local.helper).loop)
+    loop = (caller and caller.loop) or _local.helper.loop
+    future = asyncio.run_coroutine_threadsafe(awaited(), loop)
     if caller:
         caller.waiting = future
     try:

@@ -50,6 +50,7 @@ class Certificate:
         return json.dumps(self.asdict(), indent=2, ensure_ascii=False)
 
 
+# A context variable, since LMQL's `with traced():` collects from any query inside it.
 _tracing: ContextVar[Certificate | None] = ContextVar("lmmagic_certificate", default=None)
 
 

@@ -88,10 +88,8 @@ class Execution:
             retrier.active.reset(outer)
             if caller and self.run:
                 caller.shared.count(self.run.usage)
-        result, branch = self.results[0], self.branches[0]
-        return CallResult(
-            value, result.variables, self.finished, result.attempts[-1].segments, branch
-        )
+        last, branch = self.results[0].attempts[-1], self.branches[0]
+        return CallResult(value, self.results[0].variables, self.finished, last.segments, branch)
 
     def prepare(self, interpreter: Interpreter, options: dict[str, Any]) -> Branch:
         program = self.scope.program

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from lmmagic.assertions import conflicts
+from lmmagic.assertions.calls import RecordedCall
 from lmmagic.assertions.handlers import Action, Failure, Policy
 from lmmagic.assertions.repair import Mistake, Repair, Rule, Target
 from lmmagic.errors import AssertionFailed, Location
@@ -32,7 +33,7 @@ class Record:
     """What the current attempt has done. Going back undoes it."""
 
     judgements: tuple[Judgement, ...] = ()
-    calls: tuple[Any, ...] = ()
+    calls: tuple[RecordedCall, ...] = ()
     judges: frozenset[int] = frozenset()  # the numbers of the calls made inside conditions
     visits: Mapping[Hashable, int] = field(default_factory=dict)
 
@@ -95,26 +96,24 @@ class Retry(BaseException):
 def review(program: Retryable, group: Sequence[Judgement], policy: Policy) -> None:
     """Judge consecutive assertions together. Returns if the program is to go on."""
     program.record = replace(program.record, judgements=(*program.record.judgements, *group))
-    actions = {f: _action(f, program.history, policy) for f in group if not f.holds}
-    ignored = {judgement.key for judgement, action in actions.items() if action == "ignore"}
-    retried = [judgement for judgement, action in actions.items() if action == "retry"]
-    fatal = [judgement for judgement, action in actions.items() if action == "raise"]
+    actions = {one: _action(one, program.history, policy) for one in group if not one.holds}
+    ignored = {one.key for one, action in actions.items() if action == "ignore"}
+    retried = [one for one, action in actions.items() if action == "retry"]
+    fatal = [one for one, action in actions.items() if action == "raise"]
     program.history = replace(program.history, ignored=program.history.ignored | ignored)
     if actions:
-        _note_turns(program)
+        _note(program, conflicts.taking_turns([*program.history.cards, _scorecard(program)]))
     if retried and not fatal:
         _retry(program, group, retried, policy)
-    rounds = dict(program.history.rounds)
+    rounds, keys = dict(program.history.rounds), {one.key for one in group}
     best = min(rounds.pop(group[0].key, ()), key=lambda kept: kept.faults, default=None)
     program.history = replace(program.history, rounds=rounds)
     if best and actions and (fatal or best.faults <= _faults(program)):
-        settled = replace(program.history, settled=program.history.settled | {f.key for f in group})
-        if all(_action(judgement, settled, policy) != "raise" for judgement in best.failed):
+        settled = replace(program.history, settled=program.history.settled | keys)
+        if all(_action(one, settled, policy) != "raise" for one in best.failed):
             _restore(program, best, settled)
     if fatal:
-        raised = {
-            judgement.key for judgement in fatal
-        }  # a program that catches it needs no warning
+        raised = {one.key for one in fatal}  # a program that catches it needs no warning
         program.history = replace(program.history, ignored=program.history.ignored | raised)
         raise _failed(fatal, program.history, policy)
 
@@ -123,8 +122,8 @@ def attempts(record: Record, history: History, current: Attempt) -> list[Attempt
     """All attempts, ending in `current` with its verdicts."""
     judged = replace(
         current,
-        failures=[judgement.verdict for judgement in record.judgements if not judgement.holds],
-        passed=list(dict.fromkeys(f.verdict for f in record.judgements if f.holds)),
+        failures=[one.verdict for one in record.judgements if not one.holds],
+        passed=list(dict.fromkeys(one.verdict for one in record.judgements if one.holds)),
         number=history.number,
         follows=history.follows,
         conflicts=history.conflicts,
@@ -136,32 +135,23 @@ def attempts(record: Record, history: History, current: Attempt) -> list[Attempt
 
 def unmet(record: Record, history: History) -> list[Judgement]:
     """The false assertions that the program went past, and that no handler silenced."""
-    return [f for f in record.judgements if not f.holds and f.key not in history.ignored]
+    return [one for one in record.judgements if not one.holds and one.key not in history.ignored]
 
 
 def _action(judgement: Judgement, history: History, policy: Policy) -> Action:
     used, target = history.spent.get(judgement.key, 0), judgement.target
     can_retry = target is not None and used < policy.retries
     can_retry &= judgement.key not in history.settled
-    return policy.action(
-        Failure(judgement.verdict, target.name if target else None, used, can_retry)
-    )
+    return policy.action(Failure(judgement.verdict, target and target.name, used, can_retry))
 
 
 def _faults(program: Retryable) -> tuple[int, int]:
-    kinds = [judgement.verdict.kind for judgement in unmet(program.record, program.history)]
+    kinds = [one.verdict.kind for one in unmet(program.record, program.history)]
     return kinds.count("assert"), kinds.count("suggest")
 
 
 def _scorecard(program: Retryable) -> conflicts.Scorecard:
-    return {
-        judgement.key: (judgement.verdict, judgement.holds)
-        for judgement in program.record.judgements
-    }
-
-
-def _note_turns(program: Retryable) -> None:
-    _note(program, conflicts.taking_turns([*program.history.cards, _scorecard(program)]))
+    return {one.key: (one.verdict, one.holds) for one in program.record.judgements}
 
 
 def _note(program: Retryable, sentences: Iterable[str]) -> None:
@@ -172,15 +162,13 @@ def _note(program: Retryable, sentences: Iterable[str]) -> None:
 def _retry(
     program: Retryable, group: Sequence[Judgement], retried: list[Judgement], policy: Policy
 ) -> None:
-    targets = {f.target.site: f.target for f in retried if f.target}
-    repairs = {
-        site: _repair_of(program, target, retried, policy) for site, target in targets.items()
-    }
+    targets = {one.target.site: one.target for one in retried if one.target}
+    repairs = {site: _repair(program, target, retried, policy) for site, target in targets.items()}
     earliest = min(targets.values(), key=lambda target: target.number)
     history = program.history
     *earlier, current = attempts(program.record, history, program.attempt())
     feedback = program.feedback(earliest, repairs[earliest.site])
-    failed, place = tuple(judgement for judgement in group if not judgement.holds), group[0].key
+    failed, place = tuple(one for one in group if not one.holds), group[0].key
     kept = _Round(_faults(program), failed, history, program.snapshot())
     program.history = replace(
         history,
@@ -188,7 +176,7 @@ def _retry(
         number=len(earlier) + 2,
         follows=current.number,
         restored=None,
-        spent={**history.spent, **{f.key: history.spent.get(f.key, 0) + 1 for f in retried}},
+        spent={**history.spent, **{j.key: history.spent.get(j.key, 0) + 1 for j in retried}},
         repairs={**history.repairs, **repairs},
         rounds={**history.rounds, place: (*history.rounds.get(place, ()), kept)},
         cards=(*history.cards, _scorecard(program)),
@@ -196,21 +184,19 @@ def _retry(
     raise Retry(earliest)
 
 
-def _repair_of(
-    program: Retryable, target: Target, retried: list[Judgement], policy: Policy
-) -> Repair:
+def _repair(program: Retryable, target: Target, retried: list[Judgement], policy: Policy) -> Repair:
     """The target's repair, with the rules of assertions that held too, so that they still do."""
     repair = program.history.repairs.get(target.site, Repair())
-    concerned = [f for f in program.record.judgements if f.target and f.target.site == target.site]
-    own = [judgement for judgement in concerned if judgement in retried]
-    messages = (f.verdict.message or f"It must hold that {f.verdict.condition}." for f in own)
-    blamed = dict.fromkeys(output for judgement in own for output in judgement.outputs)
+    concerned = [j for j in program.record.judgements if j.target and j.target.site == target.site]
+    own = [one for one in concerned if one in retried]
+    messages = (one.verdict.message or f"It must hold that {one.verdict.condition}." for one in own)
+    blamed = dict.fromkeys(output for one in own for output in one.outputs)
     texts = {output: target.text(output) for output in target.outputs}
     mistake = Mistake(texts, tuple(dict.fromkeys(messages)), tuple(blamed or list(texts)[-1:]))
     rules = dict(repair.rules)
-    for judgement in concerned:
-        if judgement.key not in program.history.ignored:
-            rules |= {(rule.output, rule.source): rule for rule in judgement.rules()}
+    for one in concerned:
+        if one.key not in program.history.ignored:
+            rules |= {(rule.output, rule.source): rule for rule in one.rules()}
     kept, sentences = conflicts.reconciled(rules.values(), target)
     _note(program, sentences)
     by_source = {(rule.output, rule.source): rule for rule in kept}

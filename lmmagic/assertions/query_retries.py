@@ -8,6 +8,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from lmmagic.assertions import engine
@@ -23,6 +24,7 @@ from lmmagic.assertions.retrier import Retrier, Shared, with_calls
 from lmmagic.errors import AssertionFailed, LMMagicError
 from lmmagic.language.program import Check, Checks, Native
 from lmmagic.runtime.branch import Branch, RetryPoint
+from lmmagic.runtime.interpreter import latest
 from lmmagic.runtime.opening import OpenHole
 from lmmagic.trace import Attempt, Verdict
 
@@ -151,10 +153,9 @@ class _BranchRetrier(Retrier):
         return with_feedback(self.before(target).segments, target.name, repair.mistakes)[1]
 
     def before(self, target: Target) -> Branch:
-        retry_points = reversed(self._branch.retry_points)
         if self._start and self._start.number <= target.number:
             return self._start.branch
-        return next(c.branch for c in retry_points if c.number <= target.number)
+        return next(c.branch for c in self._branch.retry_points[::-1] if c.number <= target.number)
 
     @property
     def targets(self) -> Sequence[Target]:
@@ -207,17 +208,10 @@ class _BranchRetrier(Retrier):
             message = str(interpreter.evaluate(check.message))
         message = with_error(message, outcome)
         verdict = Verdict(check.kind, condition.text, message, condition.location.line, values)
-        targets, origins = self.targets, dict(interpreter.origins)
-
-        def origin(names: frozenset[str]) -> int:
-            return max((origins.get(name, 0) for name in names), default=0)
-
-        reading = ConditionReading(
-            condition.node, Variables(interpreter.activate()), origin, targets
-        )
-        named, location = None, condition.location
+        names, origin = Variables(interpreter.activate()), partial(latest, {**interpreter.origins})
+        reading = ConditionReading(condition.node, names, origin, self.targets)
+        named, place = None, (condition.location, condition.source.filename)
         if check.target:
             is_hole = check.target.text in interpreter.program.holes
             named = check.target.text if is_hole else interpreter.evaluate(check.target)
-        judgement = self.judgement(check, verdict, holds, reading, named, location)
-        return replace(judgement, filename=condition.source.filename)
+        return self.judgement(check, verdict, holds, reading, named, *place)

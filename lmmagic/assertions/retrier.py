@@ -189,12 +189,7 @@ class Retrier:
         return PendingCall(site, question, repair, known, callers)
 
     def answered(
-        self,
-        request: PendingCall,
-        answer: CallResult,
-        name: str,
-        callee: Any,
-        inputs: Mapping[str, Any],
+        self, request: PendingCall, answer: CallResult, name: str, callee: Any, inputs: Any
     ) -> None:
         with self.shared.lock:
             number, position = self._place()
@@ -235,21 +230,20 @@ class Retrier:
         text = ast.unparse(node) if node else f"{kind.title()}(...)"
         verdict = Verdict(kind, text, message, site.location.line, values)
         reading = ConditionReading(node or ast.Constant(holds), site.names, origin, self.targets)
-        judgement = self.judgement(site.key, verdict, holds, reading, target, site.location)
-        self._pending.append(replace(judgement, filename=site.filename))
+        place = site.location, site.filename
+        self._pending.append(self.judgement(site.key, verdict, holds, reading, target, *place))
         if is_last:
             self._review()
 
     def require(self, broken: Sequence[str]) -> None:
         """Treat as false assertions the clauses that the latest call broke."""
-        group = []
         reading = ConditionReading(ast.Constant(False), Variables({}), lambda _: 0, self.targets)
         for condition in broken:
             verdict = Verdict("assert", condition, "", 0)
             place = self.calls[-1].site, condition
-            group.append(self.judgement(place, verdict, False, reading, None, None))
-        if group:
-            engine.review(self, group, self.policy)
+            self._pending.append(self.judgement(place, verdict, False, reading, None, None, ""))
+        if broken:
+            self._review()
 
     def _review(self) -> None:
         group, self._pending = self._pending, []
@@ -264,6 +258,7 @@ class Retrier:
         reading: ConditionReading,
         named: Any,
         location: Location | None,
+        filename: str,
     ) -> Judgement:
         self.record, key = self.record.visiting(place)
         target = None
@@ -272,7 +267,7 @@ class Retrier:
         screening = partial(self._screening, copy_context(), self.stage)
         rules = partial(reading.rules, verdict.kind, target, screening) if target else tuple
         outputs = reading.outputs(target) if target and not holds else ()
-        return Judgement(key, verdict, holds, target, outputs, rules, location, "")
+        return Judgement(key, verdict, holds, target, outputs, rules, location, filename)
 
 
 def _named(named: Any, targets: Sequence[Target], location: Location | None) -> Target:

@@ -25,14 +25,6 @@ class Reader:
 
     subject: Subject
     unreached: Collection[str] = ()
-    governed: Collection[str] = ()  # the holes that are decoded under this where
-
-    def clauses(self, nodes: list[ast.expr]) -> Iterator[Clause]:
-        """A conjunct on other holes of this where is left to them."""
-        for node in nodes:
-            names = names_in(node)
-            if self.subject.hole in names or names.isdisjoint(self.governed):
-                yield self.clause(node)
 
     def clause(self, node: ast.expr) -> Clause:
         part = self.subject.expression.part(node)

@@ -39,8 +39,7 @@ class Adapter(dspy.XMLAdapter):
     def __call__(
         self, lm: Any, lm_kwargs: dict[str, Any], signature: Any, demos: list[Any], inputs: Values
     ) -> Completions:
-        lm_kwargs = dict(lm_kwargs)
-        exchange = lm_kwargs.pop(EXCHANGE, None)
+        exchange = (lm_kwargs := dict(lm_kwargs)).pop(EXCHANGE, None)
         repair = exchange and exchange.repair
         mistakes = repair.mistakes if repair else ()
         if not isinstance(lm, LM):
@@ -48,10 +47,8 @@ class Adapter(dspy.XMLAdapter):
             return _checked(super().__call__(lm, lm_kwargs, *told), signature, inputs, exchange)
         template, options = Template(signature), {**lm.kwargs, **lm_kwargs}
         messages = template.messages(demos, inputs, mistakes)
-        repair = repair and replace(repair, is_shown=True)
-        query, given = template.query(messages, inputs, options)
-        filled = query.start((), given)
-        filled.repair = repair
+        filled = template.start(messages, inputs, options)
+        filled.repair = repair and replace(repair, is_shown=True)
         is_direct = not repair and (options.get("n") or 1) == 1
         lm.fill(filled, messages, options, template.plain_texts() if is_direct else ())
         if exchange:
@@ -64,13 +61,9 @@ class Adapter(dspy.XMLAdapter):
         if isinstance(lm, LM):
             call = partial(self, lm, lm_kwargs, signature, demos, inputs)
             # Only a thread of DSPy's own can send to its stream.
-            streams = dspy.settings.send_stream
-            made: Completions = await (
-                dspy.asyncify(call)() if streams else asyncio.to_thread(call)
-            )
-            return made
-        lm_kwargs = dict(lm_kwargs)
-        exchange = lm_kwargs.pop(EXCHANGE, None)
+            made = dspy.asyncify(call)() if dspy.settings.send_stream else asyncio.to_thread(call)
+            return list(await made)
+        exchange = (lm_kwargs := dict(lm_kwargs)).pop(EXCHANGE, None)
         mistakes = exchange.repair.mistakes if exchange and exchange.repair else ()
         told = with_feedback_fields(signature, demos, inputs, mistakes)
         return _checked(await super().acall(lm, lm_kwargs, *told), signature, inputs, exchange)

@@ -39,7 +39,7 @@ def recording(is_traced: bool) -> Iterator[None]:
 
 @dataclass
 class _Turn:
-    arguments: tuple[Values, Any, list[Any], Values]  # the options, signature, demos and inputs
+    arguments: tuple[Any, Any, list[Any], Values]  # the options, signature, demos and inputs
     completions: Completions | None = None
 
 

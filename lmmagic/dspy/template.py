@@ -13,6 +13,7 @@ import pydantic
 from dspy.adapters.types.base_type import CUSTOM_TYPE_START_IDENTIFIER
 from dspy.adapters.utils import format_field_value
 
+from lmmagic.api.execution import Execution
 from lmmagic.api.queries import Query
 from lmmagic.assertions import feedback
 from lmmagic.assertions.repair import Mistake
@@ -90,10 +91,8 @@ class Template:
         present = (name for name in fields if name in values)
         return "\n".join(f"{self._labels[n]} {_shown(fields[n], values[n])}" for n in present)
 
-    def query(
-        self, messages: list[dict[str, str]], inputs: Values, options: Values
-    ) -> tuple[Query, dict[str, Any]]:
-        """The query and its inputs. No text of the inputs, demos or instructions is its source."""
+    def start(self, messages: list[dict[str, str]], inputs: Values, options: Values) -> Execution:
+        """No text of the inputs, demos or instructions is in the query's source."""
         stop = options.get("stop") or ()
         stops = [f"\n{label}" for label in self._labels.values()]
         stops += [stop] if isinstance(stop, str) else map(str, stop)
@@ -117,7 +116,7 @@ class Template:
             where = f" where {' and '.join(clauses)}" if clauses else ""
             lines.append(f'"{label} [{hole}]"{where}')
         query = Query.of("\n".join(lines))
-        return query, {name: given[name] for name in query.program.inputs if name in given}
+        return query.start((), {n: given[n] for n in query.program.inputs if n in given})
 
     def plain_texts(self) -> list[str]:
         """The outputs with no condition that could make the decoder go back."""

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from types import CodeType
-from typing import Any
+from typing import Any, cast
 
 from lmmagic.errors import Location
 from lmmagic.language.source import Source
@@ -115,7 +115,7 @@ def _compile(tree: ast.Expression | ast.Module, source: Source, flags: int = 0) 
     mode = "eval" if isinstance(tree, ast.Expression) else "exec"
     tree = ast.fix_missing_locations(_Synchronous().visit(copied(tree)))
     try:
-        return compile(tree, source.filename, mode, flags, dont_inherit=True)
+        return cast(CodeType, compile(tree, source.filename, mode, flags, dont_inherit=True))
     except SyntaxError as error:
         offset = source.offset_of_byte(error.lineno or 1, (error.offset or 1) - 1)
         raise source.error(f"{error.msg}.", offset) from None

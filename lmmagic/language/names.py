@@ -30,14 +30,20 @@ def conjuncts(node: ast.expr) -> Iterator[ast.expr]:
         yield node
 
 
-def concerning(where: Expression, hole: str, governed: Collection[str]) -> Expression | None:
+def concerning(
+    where: Expression, hole: str, governed: Collection[str], without: ast.expr | None
+) -> Expression | None:
     """The conjuncts that name this hole, or none of the holes that the where governs."""
     if where not in _by_hole:
-        _by_hole[where] = nodes = defaultdict(list)
+        _by_hole[where] = defaultdict(list)
         for index, node in enumerate(conjuncts(where.node)):
             for name in names_in(node).intersection(governed) or [""]:
-                nodes[name].append((index, node))
-    kept = [node for _, node in sorted({*_by_hole[where][hole], *_by_hole[where][""]})]
+                _by_hole[where][name].append((index, node))
+    kept = [
+        node
+        for _, node in sorted({*_by_hole[where][hole], *_by_hole[where][""]})
+        if node is not without
+    ]
     return where.joined(tuple(kept)) if kept else None
 
 

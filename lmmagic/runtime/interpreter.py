@@ -163,11 +163,8 @@ class Interpreter:
 
     def execute(self, statement: nodes.Native) -> None:
         self._run(statement.code)
-        if origin := self.origin(statement.reads):
+        if origin := latest(self.origins, statement.reads):
             self.origins.update(dict.fromkeys(statement.writes, origin))
-
-    def origin(self, names: frozenset[str]) -> int:
-        return max((self.origins.get(name, 0) for name in names), default=0)
 
     def fork(self) -> Interpreter:
         copier, twin = Copier(self.scope.shared), copy.copy(self)
@@ -288,6 +285,10 @@ class Interpreter:
                         self._push(_Handling(signal), handler.body)
                         return True
         return False
+
+
+def latest(origins: dict[str, int], names: frozenset[str]) -> int:
+    return max((origins.get(name, 0) for name in names), default=0)
 
 
 def _is_plain(value: Any) -> bool:

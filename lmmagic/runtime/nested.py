@@ -11,14 +11,15 @@ from lmmagic.constraints.atoms import Count, Phrase, Viewed
 from lmmagic.constraints.conditions import Condition, Not, Stop, Unknown, required
 from lmmagic.constraints.constraint import Clause, Constraint
 from lmmagic.constraints.hole_types import Typed
+from lmmagic.constraints.reader import Reader
 from lmmagic.errors import ConstraintError
 from lmmagic.language.code import Expression, names_in
-from lmmagic.language.names import SPELLINGS
+from lmmagic.language.names import SPELLINGS, conjuncts
 from lmmagic.language.program import Program
 from lmmagic.runtime.activation import Activation, NestedCall
 from lmmagic.runtime.annotations import resolve_classes
 from lmmagic.runtime.interpreter import Interpreter
-from lmmagic.runtime.opening import Conjuncts, wheres_for
+from lmmagic.runtime.opening import clauses_of, wheres_for
 from lmmagic.runtime.scope import Scope
 from lmmagic.trace import Hole, Segment
 
@@ -40,18 +41,18 @@ def evaluate_annotation(annotation: Expression, interpreter: Interpreter) -> Any
 
 
 def query_in(
-    wheres: list[Conjuncts], name: str, interpreter: Interpreter
+    wheres: list[Reader], name: str, interpreter: Interpreter
 ) -> tuple[Scope | None, ast.expr | None]:
     """The query that a where calls on the hole, and that call."""
     for where in wheres:
-        for node in where.nodes:
+        for node in conjuncts(where.subject.expression.node):
             match node:
                 case ast.Call(ast.Name(function)) if function in SPELLINGS:
                     pass
                 case ast.Call(function, [ast.Name(first), *_]) if (
                     first == name and name not in names_in(function)
                 ):
-                    if scope := _bound(where.reader.subject.expression, node, 1, interpreter):
+                    if scope := _bound(where.subject.expression, node, 1, interpreter):
                         return scope, node
     return None, None
 
@@ -72,19 +73,13 @@ class CallerWhere:
     """The rest of the where on a hole that a nested query fills, with the caller's variables."""
 
     def __init__(self, call: NestedCall, caller: Activation) -> None:
-        self.spec = call.spec
-        self.wheres = [
-            replace(where, nodes=[node for node in where.nodes if node is not call.node])
-            for where in wheres_for(call.spec.name, caller)
-        ]
+        self.spec, self.wheres = call.spec, wheres_for(call.spec.name, caller, without=call.node)
 
     def constraint(self) -> Constraint:
         return Constraint(self.spec.name, self._clauses(None, False))
 
     def _clauses(self, typed: Typed | None, after_space: bool) -> list[Clause]:
-        declared = (where.reader.declared_type() for where in self.wheres)
-        typed = typed or next(filter(None, declared), None)
-        return [clause for where in self.wheres for clause in where.clauses(typed, after_space)]
+        return clauses_of(self.wheres, typed, after_space)[0]
 
     def inherited(
         self,

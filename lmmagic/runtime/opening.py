@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,22 +21,6 @@ from lmmagic.language.names import concerning, conjuncts
 from lmmagic.language.program import HoleSpec
 from lmmagic.runtime.activation import Activation
 from lmmagic.runtime.decorators import LMQLDecorator
-
-
-@dataclass(frozen=True)
-class Conjuncts:
-    """Conjuncts of one `where`, ready to be read for a hole."""
-
-    reader: Reader
-    nodes: list[ast.expr]
-
-    def within(self, setting: Setting) -> Conjuncts:
-        subject = replace(self.reader.subject, setting=setting)
-        return replace(self, reader=replace(self.reader, subject=subject))
-
-    def clauses(self, typed: Typed | None, after_space: bool) -> list[Clause]:
-        subject = replace(self.reader.subject, typed=typed, after_space=after_space)
-        return list(replace(self.reader, subject=subject).clauses(self.nodes))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,21 +47,30 @@ def judge_earlier_holes(where: Expression, activation: Activation) -> None:
         raise ConstraintError(f"{clause.source} is false, and this string has no hole to mend it.")
 
 
-def wheres_for(name: str, activation: Activation) -> list[Conjuncts]:
+def wheres_for(name: str, activation: Activation, without: ast.expr | None = None) -> list[Reader]:
     """The string's own where and the program's, without what they say of their other holes."""
     program, prompt = activation.interpreter.program, activation.prompt
-    kept = []
-    if prompt and prompt.where:
-        kept.append(concerning(prompt.where, name, {hole.name for hole in prompt.holes}))
-    if program.where:
-        kept.append(concerning(program.where, name, program.holes))
-    return [Conjuncts(_reader(w, name, activation), list(conjuncts(w.node))) for w in kept if w]
+    wheres = [(prompt.where, [hole.name for hole in prompt.holes])] if prompt else []
+    wheres.append((program.where, list(program.holes)))
+    kept = (concerning(where, name, holes, without) for where, holes in wheres if where)
+    return [_reader(where, name, activation) for where in kept if where]
+
+
+def clauses_of(
+    wheres: Sequence[Reader], typed: Typed | None, after_space: bool
+) -> tuple[list[Clause], Typed | None]:
+    """With the hole's type, which a where may declare if no annotation has."""
+    typed = typed or next(filter(None, (where.declared_type() for where in wheres)), None)
+    readers = (
+        replace(w, subject=replace(w.subject, typed=typed, after_space=after_space)) for w in wheres
+    )
+    return [r.clause(node) for r in readers for node in conjuncts(r.subject.expression.node)], typed
 
 
 def build_constraint(
     spec: HoleSpec,
     annotation: Any,
-    wheres: Iterable[Conjuncts],
+    wheres: Sequence[Reader],
     after_space: bool,
     setting: Setting,
     inherited: Callable[[Typed | None], list[Clause]],
@@ -94,12 +87,9 @@ def build_constraint(
         written = spec.annotation.text  # a private name, as DSPy's holes have, tells users nothing
         shown = typed.name if typed and written.startswith("_") else written
         clauses.append(Clause(f"{spec.name}: {shown}", condition, spec.location))
-    wheres = [where.within(setting) for where in wheres]
-    for where in wheres:
-        typed = typed or where.reader.declared_type()
-    for where in wheres:
-        clauses += where.clauses(typed, after_space)
-    return Constraint(spec.name, clauses + inherited(typed))
+    wheres = [replace(w, subject=replace(w.subject, setting=setting)) for w in wheres]
+    own, typed = clauses_of(wheres, typed, after_space)
+    return Constraint(spec.name, clauses + own + inherited(typed))
 
 
 def distribution_values(spec: HoleSpec, activation: Activation) -> tuple[Any, ...]:
