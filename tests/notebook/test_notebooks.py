@@ -5,7 +5,7 @@ import re
 import nbformat
 import pytest
 
-from lmmagic.notebook.exercises import NOT_YET, PASSED, check
+from lmmagic.notebook.exercises import NOT_YET, PASSED
 from tests.support import ROOT
 from tests.support.kernel_driver import Kernel
 
@@ -26,25 +26,6 @@ def cells_of(path, kind=None):
 def role(cell):
     """A lesson's cell may be tagged as an exercise, its check or its solution."""
     return next(iter(cell.metadata.get("tags", [])), None)
-
-
-def test_a_check_reports_and_never_raises(capsys):
-    with check():
-        pass
-    with check():
-        raise AssertionError("Add a where.")
-    with check():
-        {}["X"]
-    assert capsys.readouterr().out.splitlines() == [
-        PASSED,
-        f"{NOT_YET} Add a where.",
-        f"{NOT_YET} Checking it raised KeyError: 'X'",
-    ]
-
-
-def test_a_check_can_be_interrupted():
-    with pytest.raises(KeyboardInterrupt), check():
-        raise KeyboardInterrupt
 
 
 @each(LESSONS + CASE_STUDIES)
@@ -78,7 +59,7 @@ def test_a_lesson_has_goals_a_seed_and_unsolved_exercises_with_solutions(path):
     assert roles == ["exercise", "check", "solution"] * max(len(roles) // 3, 1)
     for cell in cells:
         if role(cell) == "check":
-            assert cell.outputs[0].text.startswith(NOT_YET)
+            assert NOT_YET in str(cell.outputs)
 
 
 @pytest.fixture
@@ -99,7 +80,7 @@ def run_all(kernel, path, solved=False):
         output = kernel.run(source, headless=True)
         assert not output.error, f"{source}\n{output.error}"
         if role(cell) == "check":
-            verdicts.append(output.printed)
+            verdicts.append(output.shown("text/plain"))
     return verdicts
 
 

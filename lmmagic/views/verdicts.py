@@ -1,0 +1,32 @@
+"""What an exercise's check found."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from lmmagic.views import wording
+from lmmagic.views.markup import AMBER, GREEN, note, tag, verbatim
+
+PASSED, NOT_YET = "✓ Solved.", "✗ Not yet."
+
+
+@dataclass(frozen=True, repr=False)
+class CheckOutcome:
+    is_solved: bool
+    hint: str = ""
+    printed: str = ""
+
+    @property
+    def heading(self) -> str:
+        return PASSED if self.is_solved else NOT_YET
+
+    def __repr__(self) -> str:
+        lines = f"{self.heading} {self.hint}".rstrip(), self.printed.rstrip("\n")
+        return "\n".join(filter(None, lines)).translate(wording.VISIBLE_CONTROLS)
+
+    def _repr_html_(self) -> str:
+        colour = GREEN if self.is_solved else AMBER
+        style = f"background-color:rgb({colour});color:black;padding:2px 8px;border-radius:4px"
+        printed = tag("div", verbatim(self.printed.rstrip("\n"))) if self.printed else None
+        heading = tag("b", self.heading, style=style)
+        return str(note(heading, " ", self.hint, printed, colour=colour))
