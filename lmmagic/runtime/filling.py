@@ -19,7 +19,7 @@ from lmmagic.decoding.cursor import Cursor
 from lmmagic.decoding.filling import fill, token_writer
 from lmmagic.decoding.local import LocalWriter
 from lmmagic.decoding.option_scoring import score_options
-from lmmagic.decoding.scheduler import Needs, Task
+from lmmagic.decoding.scheduler import Needs, Task, drive
 from lmmagic.decoding.scoring import score_values
 from lmmagic.decoding.writer import Filled, Writer
 from lmmagic.language.code import Expression
@@ -39,7 +39,7 @@ def next_hole(branch: Branch) -> Task[OpenHole | None]:
         return reopened
     while (opened := advance(branch)) and opened.distribution:
         try:
-            yield from _distribute(branch, opened)
+            yield from as_branch(branch, _distribute(branch, opened))
         except (Exception, KeyboardInterrupt) as error:
             branch.throw(error)
     return opened
@@ -69,6 +69,9 @@ def _fill(branch: Branch, opened: OpenHole, random: np.random.Generator) -> Task
 
 def as_branch(branch: Branch, task: Task[T]) -> Task[T]:
     """The task, during which validators and decorators read this branch's variables."""
+    if any(activation.interpreter.holds_lock for activation in branch.stack):
+        branch.activate()  # alone, since another row or sample that wants the lock would hang
+        return drive(branch.run.counted(task))
     resume: Callable[[], Needs] = task.__next__
     while True:
         branch.activate()

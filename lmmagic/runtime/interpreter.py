@@ -126,6 +126,11 @@ class Interpreter:
     def has_ended(self) -> bool:
         return not self._frames
 
+    @property
+    def holds_lock(self) -> bool:
+        managers = (frame.manager for frame in self._frames if isinstance(frame, _Entered))
+        return any(hasattr(manager, "acquire") for manager in managers)
+
     def activate(self) -> dict[str, Any]:
         """Make this branch's variables the globals of the program's code, and give them."""
         return self.scope.activate(self._saved)

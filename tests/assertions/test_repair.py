@@ -311,6 +311,7 @@ def test_a_phrase_is_spelt_as_the_prompt_has_it():
     assert re.search(r"\bMcCoy\b", result.variables["T"])
 
 
+@pytest.mark.slow
 def test_a_real_model_is_repaired_into_whole_sentences(small):
     source = """
 "{:user}Write a tweet, with hashtags, about visiting the capital of France.{:assistant}[TWEET]"

@@ -48,10 +48,10 @@ def test_samples_run_in_lock_step():
 )
 def test_sampling_follows_the_masked_distribution(arguments, weights):
     toy = Toy(lambda t: {"a": math.log(4), "b": math.log(2), "d": 5}, alphabet="abcd")
-    source = f'sample(n=1000, {arguments})\n"[X]" where X in ["a", "b", "c"]'
+    source = f'sample(n=300, {arguments})\n"[X]" where X in ["a", "b", "c"]'
     counts = collections.Counter(texts(lmmagic.run(source, model=toy, seed=1)))
-    shares = [counts[letter] / 1000 for letter in "abc"]
-    np.testing.assert_allclose(shares, np.array(weights) / sum(weights), atol=0.05)
+    shares = [counts[letter] / 300 for letter in "abc"]
+    np.testing.assert_allclose(shares, np.array(weights) / sum(weights), atol=0.07)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import contextlib
 import random
 import threading
+import warnings
 
 import pytest
 
@@ -228,3 +229,33 @@ from pydantic import BaseModel
 def test_a_placeholder_after_its_hole_never_reads_an_earlier_runs_value():
     program = lmmagic.parse('for c in "ab":\n    "[A]={A};" where A == c')
     assert lmmagic.Query(program, {"A": "stale"})(model=scripted("")).prompt == "a=a;b=b;"
+
+
+class Lock:
+    """Fails where a real one would hang."""
+
+    def __init__(self):
+        self.lock = threading.Lock()
+        self.acquire = self.lock.acquire
+
+    def __enter__(self):
+        assert self.acquire(blocking=False)
+
+    def __exit__(self, *details):
+        self.lock.release()
+
+
+@pytest.mark.parametrize("decoder", ["argmax", "sample(n=3)"])
+def test_rows_and_samples_take_a_lock_in_turn(decoder):
+    source = f'{decoder}\n"[A]" where len(A) == 1\nwith lock:\n    "[B]" where len(B) == n'
+    query, lock = lmmagic.query(source, model=noisy(0, alphabet="ab")), Lock()
+    assert not query.map([{"n": 2}, {"n": 3}], progress=False, lock=lock).errors
+    assert not lock.lock.locked()
+
+
+def test_an_interrupt_goes_through_the_finally_of_each_row():
+    source, log = 'try:\n    "[A]" where len(A) == 4\nfinally:\n    log.append(n)', []
+    query = lmmagic.query(source, model=Failing(KeyboardInterrupt()))
+    with contextlib.suppress(KeyboardInterrupt), warnings.catch_warnings(action="ignore"):
+        query.map([{"n": 1}, {"n": 2}], progress=False, log=log)
+    assert sorted(log) == [1, 2]
