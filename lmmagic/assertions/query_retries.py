@@ -81,7 +81,7 @@ class QueryRetries:
 
     def attempts(self, branch: Branch, current: Attempt) -> list[Attempt]:
         retrier = _BranchRetrier(branch, self)
-        return engine.attempts(retrier.record, retrier.history, retrier.shown(current))
+        return engine.attempts(retrier.record, retrier.history, retrier.attempt(current))
 
     def amend(self, branch: Branch, opened: OpenHole) -> OpenHole:
         own = self.history.repairs.get((opened.spec, branch.visits[opened.spec]))
@@ -131,14 +131,11 @@ class _BranchRetrier(Retrier):
         self.can_retry = retries.can_retry
         self._branch, self._start = branch, start
 
-    def shown(self, attempt: Attempt) -> Attempt:
+    def attempt(self, own: Attempt | None = None) -> Attempt:
         """A query that has holes of its own does not show those of the queries that it calls."""
         program = self._branch.stack[0].interpreter.program
-        is_wrapper = program.checks and not program.holes
-        return with_calls(attempt, [call for call in self.calls if is_wrapper or not call.branch])
-
-    def attempt(self) -> Attempt:
-        return self.shown(self._branch.attempt())
+        calls = [c for c in self.calls if (program.checks and not program.holes) or not c.branch]
+        return with_calls(own or self._branch.attempt(), calls)
 
     def snapshot(self) -> Branch:
         if self._start:

@@ -63,8 +63,7 @@ class Recorder:
         self, lm: Any, lm_kwargs: dict[str, Any], signature: Any, demos: list[Any], inputs: Values
     ) -> Completions | None:
         with self._recorded(lm, lm_kwargs, signature, demos, inputs) as turn:
-            if not turn.completions:
-                turn.completions = await self._inner.acall(lm, *turn.arguments)
+            turn.completions = turn.completions or await self._inner.acall(lm, *turn.arguments)
         return turn.completions
 
     @contextlib.contextmanager

@@ -58,11 +58,7 @@ class Builder:
         for node in ast.walk(module):
             if isinstance(node, ast.Assert) and self._kind(node) == "suggest":
                 raise self.source.error("Here, write lmmagic.Suggest(condition, message).", node)
-            if (
-                isinstance(node, ast.Expr)
-                and isinstance(node.value, ast.Tuple)
-                and _is_prompt(node)
-            ):
+            if isinstance(node, ast.Expr) and type(node.value) is ast.Tuple and _is_prompt(node):
                 message = "Prompt strings belong in the body. In a def, use @lmql.query."
                 raise self.source.error(message, node)
         self.trees.append(module)

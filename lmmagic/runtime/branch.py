@@ -117,9 +117,8 @@ class Score:
         return self.chosen + self.template
 
     def with_hole(self, logprob: float, tokens: int) -> Score:
-        return replace(
-            self, chosen=self.chosen + logprob, chosen_tokens=self.chosen_tokens + tokens
-        )
+        count = self.chosen_tokens + tokens
+        return replace(self, chosen=self.chosen + logprob, chosen_tokens=count)
 
 
 class Branch:

@@ -31,12 +31,10 @@ class ProgramContext:
     def num_calls(self) -> int:
         return self._run.usage.model_queries
 
-    @property
-    def variable_values(self) -> dict[str, Any]:
-        return self.get_all_vars()
-
     def get_all_vars(self) -> dict[str, Any]:
         return dict(self._running()[1])
+
+    variable_values = property(get_all_vars)
 
     def get_var(self, name: str) -> Any:
         return self._running()[1].get(name)

@@ -130,14 +130,9 @@ class CallerWhere:
         return value, str(value)
 
 
-def is_returned(hole: Hole, value: Any) -> bool:
-    return value is hole.value or (isinstance(value, str) and value == hole.text.strip())
-
-
 def generated(segments: Sequence[Segment]) -> int:
     """How many tokens the model wrote in these segments."""
-    holes = (segment for segment in segments if isinstance(segment, Hole))
-    return sum(hole.tokens for hole in holes)
+    return sum(segment.tokens for segment in segments if isinstance(segment, Hole))
 
 
 def _remaining(part: Condition, text: str, tokens: int) -> Condition | None:

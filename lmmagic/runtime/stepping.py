@@ -146,7 +146,9 @@ def _leave_query(branch: Branch, call: NestedCall) -> None:
     whole = branch.run.text(branch.segments)[len(branch.run.text(before)) :]
     is_whole_text = returned is NO_VALUE
     given = whole if is_whole_text else returned
-    sources = [s for s in written if isinstance(s, Hole) and nested.is_returned(s, given)]
+    text = given if isinstance(given, str) else None
+    holes = (segment for segment in written if isinstance(segment, Hole))
+    sources = [hole for hole in holes if hole.value is given or hole.text.strip() == text]
     tokens = nested.generated(written if is_whole_text else sources[-1:] or written)
     value, text = nested.CallerWhere(call, branch.stack[-1]).accept(given, tokens)
     judged = Finished(text, tokens)
