@@ -142,7 +142,8 @@ def _action(judgement: Judgement, history: History, policy: Policy) -> Action:
     used, target = history.spent.get(judgement.key, 0), judgement.target
     can_retry = target is not None and used < policy.retries
     can_retry &= judgement.key not in history.settled
-    return policy.action(Failure(judgement.verdict, target and target.name, used, can_retry))
+    name = target.name if target else None
+    return policy.action(Failure(judgement.verdict, name, used, can_retry))
 
 
 def _faults(program: Retryable) -> tuple[int, int]:

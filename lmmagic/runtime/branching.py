@@ -231,7 +231,7 @@ def _spelt_like(text: str, healed: bytes, vocabulary: Vocabulary) -> tuple[set[T
     if healed:  # the end of the prompt, with which the hole's first token begins
         lead = healed.decode(errors="ignore")
         spellings = {lead + s for s in ({text.lstrip(" ")} if lead.endswith(" ") else spellings)}
-    exact = {(token,) for token in vocabulary.special if vocabulary.label(token) == text}
+    exact: set[tuple[int, ...]] = {(t,) for t in vocabulary.special if vocabulary.label(t) == text}
     exact = exact or {tokens for s in spellings if (tokens := tuple(vocabulary.encode(s)))}
     cased = {case(spelling) for spelling in spellings for case in (str, str.lower, str.title)}
     longer = {token for s in cased for token in vocabulary.starting_with(s.encode())}

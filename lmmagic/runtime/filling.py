@@ -89,6 +89,8 @@ def as_branch(branch: Branch, task: Task[T]) -> Task[T]:
 def commit(branch: Branch, opened: OpenHole, filled: Filled) -> None:
     """Give the value to `branch`: the one that opened the hole, or a fork of it."""
     branch.billed = filled.billed
+    if not filled.restatement:  # before the score, since exploring forks here to choose again
+        branch.run.report(Progress(branch, found=(opened, filled)))
     branch.score = branch.score.with_hole(filled.cursor.logprob, len(filled.hole.steps))
     if again := filled.restatement:
         added = Text("added", filled.hole.text + again.request, again.note)
@@ -102,7 +104,6 @@ def commit(branch: Branch, opened: OpenHole, filled: Filled) -> None:
             notes=(*filled.hole.notes, again.note),
         )
         return
-    branch.run.report(Progress(branch, found=(opened, filled)))
     # A method, as in `[@log.append X]`, is bound to the list of the branch that opened the hole.
     evaluate = branch.stack[-1].interpreter.evaluate
     decorators = tuple(
