@@ -10,17 +10,20 @@ from benchmarks.speed import programs
 from benchmarks.speed.jobs import FEEDBACK, MOODS, WORD, serve
 
 
-def started(source: str) -> str:
-    """The peers begin with the start token. With the same prompt, all write much the same text."""
-    return re.sub("([\"'])", r"\1<|im_start|>", source, count=1)
-
-
 class Engine(programs.PlainJobs):
-    def __init__(self, model: str, dtype: str | None = None) -> None:
-        self.model = lmmagic.model(model, dtype=dtype, device="cpu")
+    def __init__(self, model: str, start_token: str, dtype: str) -> None:
+        self.model = lmmagic.model(model, dtype=dtype or None, device="cpu")
+        self._start_token = start_token
+
+    def _started(self, source: str) -> str:
+        """The peers begin with the start token. With one prompt, all write much the same text."""
+        return re.sub("([\"'])", rf"\1{self._start_token}", source, count=1)
 
     def _values(self, source: str, **inputs: Any) -> Any:
-        found = lmmagic.run(started(source), model=self.model, **inputs)
+        found = lmmagic.run(self._started(source), model=self.model, **inputs)
+        results = found if isinstance(found, list) else [found]
+        if any(getattr(part, "kind", "") == "added" for one in results for part in one.segments):
+            raise RuntimeError("lmmagic added to the prompt, so the peers' is not the same.")
         return [one.variables for one in found] if isinstance(found, list) else found.variables
 
     def samples(self, text: str) -> Any:
@@ -30,7 +33,7 @@ class Engine(programs.PlainJobs):
         source = f'{programs.REPLY}\nsuggest "{WORD}" in X, "{FEEDBACK}"'
         source = source.replace("{prompt}", r"Review: {text}\nThe owner replies:")
         result = lmmagic.run(
-            started(source), model=self.model, text=text, retries=1, repair="feedback"
+            self._started(source), model=self.model, text=text, retries=1, repair="feedback"
         )
         return [attempt.variables for attempt in result.attempts]
 
@@ -41,7 +44,7 @@ class Engine(programs.PlainJobs):
         rows = [{"text": text, "moods": MOODS} for text in texts]
         return [
             one.variables
-            for one in lmmagic.query(started(programs.ROW), model=self.model).map(
+            for one in lmmagic.query(self._started(programs.ROW), model=self.model).map(
                 rows, progress=False
             )
         ]

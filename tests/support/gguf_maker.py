@@ -1,4 +1,4 @@
-"""Writes GGUF files: of a Llama with a byte-level tokenizer, such as SmolLM2, and of tiny models."""
+"""Writes GGUF files: of SmolLM2, of a dense Granite 4, and of tiny models."""
 
 import json
 import re
@@ -7,28 +7,34 @@ from pathlib import Path
 import gguf
 import numpy as np
 import torch
-from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
 
+from lmmagic.models import hub
 from tests.support import ROOT
 
 FOLDER = ROOT / ".gguf_cache"
-PRECISIONS = {"f32": "ALL_F32", "bf16": "MOSTLY_BF16", "q8_0": "MOSTLY_Q8_0"}
+PRECISIONS = {"f32": "ALL_F32", "f16": "MOSTLY_F16", "bf16": "MOSTLY_BF16", "q8_0": "MOSTLY_Q8_0"}
 
 
 def gguf_of(hub_name, precision="bf16"):
     path = FOLDER / f"{hub_name.rpartition('/')[2]}-{precision}.gguf"
     if not path.exists():
         FOLDER.mkdir(exist_ok=True)
-        source = snapshot_download(hub_name, allow_patterns=["config.json", "tok*", "model.safe*"])
-        write_gguf(Path(source), path.with_suffix(".part"), precision)
+        write_gguf(Path(hub.folder(hub_name)), path.with_suffix(".part"), precision)
         path.with_suffix(".part").replace(path)
     return path
 
 
 def write_gguf(folder, path, precision):
     config = json.loads((folder / "config.json").read_text("utf-8"))
-    writer = gguf.GGUFWriter(path, "llama")
+    is_granite = config["model_type"].startswith("granite")
+    writer = gguf.GGUFWriter(path, "granite" if is_granite else "llama")
+    if is_granite:
+        writer.add_embedding_scale(config["embedding_multiplier"])
+        writer.add_attention_scale(config["attention_multiplier"])
+        writer.add_residual_scale(config["residual_multiplier"])
+        writer.add_logit_scale(config["logits_scaling"])
+    writer.add_tokenizer_pre("dbrx" if is_granite else "smollm")
     writer.add_file_type(gguf.LlamaFileType[PRECISIONS[precision]])
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
@@ -57,7 +63,6 @@ def _add_tokenizer(writer, folder, config):
     special = {token["content"] for token in tokenizer["added_tokens"] if token["special"]}
     tokens = sorted(ids, key=ids.get)
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
     writer.add_token_types(
         [gguf.TokenType.CONTROL if t in special else gguf.TokenType.NORMAL for t in tokens]
@@ -66,14 +71,26 @@ def _add_tokenizer(writer, folder, config):
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
+    if (template := folder / "chat_template.jinja").exists():
+        settings["chat_template"] = template.read_text("utf-8")
     if "chat_template" in settings:
         writer.add_chat_template(settings["chat_template"])
+
+
+def _llama_weights(folder):
+    """Granite 4 holds the gate and the up projection in one matrix."""
+    for name, weight in load_file(folder / "model.safetensors").items():
+        if "input_linear" in name:
+            for part, half in zip(("gate", "up"), weight.chunk(2), strict=True):
+                yield name.replace("shared_mlp.input_linear", f"mlp.{part}_proj"), half
+        else:
+            yield name.replace("shared_mlp.output_linear", "mlp.down_proj"), weight
 
 
 def _add_weights(writer, folder, config, kind):
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     heads = {"q": config["num_attention_heads"], "k": config["num_key_value_heads"]}
-    for name, weight in load_file(folder / "model.safetensors").items():
+    for name, weight in _llama_weights(folder):
         # llama.cpp rotates neighbouring pairs, where transformers pairs a head's two halves.
         if turned := re.search(r"\.([qk])_proj", name):
             halves = weight.unflatten(0, (heads[turned[1]], 2, -1))

@@ -66,29 +66,31 @@ def fbgemm_int8(weight: Tensor) -> Product:
     Activations get seven bits, since AVX2 overflows on eight. A few of them are far larger than
     the rest, so both sides are first rotated, which spreads those out and keeps the product.
     """
-    rotation = _hadamard(math.gcd(weight.shape[1], _ROTATED))
+    rotation = _hadamard(size := math.gcd(weight.shape[1], _ROTATED))
 
-    def rotated(rows: Tensor) -> tuple[Tensor, Tensor]:
-        mixed = (rows.reshape(-1, len(rotation)) @ rotation).view(rows.shape)
-        largest = mixed.abs().amax(-1, keepdim=True).clamp_min_(1e-12)
-        return mixed.div_(largest), largest
+    def rotated(rows: Tensor) -> Tensor:
+        return torch.mm(rows.reshape(-1, size), rotation).view(rows.shape)
 
-    unit, largest = rotated(weight.float())
+    unit, largest = _normalized(rotated(weight.float()))
     scales, zeros = largest.flatten().double() / 127, torch.zeros(len(weight), dtype=torch.long)
     with warnings.catch_warnings(action="ignore"):  # that torch has deprecated quantized tensors
         levels = unit.mul_(127).round_().to(torch.int8)
         quantized = torch._make_per_channel_quantized_tensor(levels, scales, zeros, 0)
     packed = torch.ops.quantized.linear_prepack(quantized, None)
-    operator = torch.ops.quantized.linear_dynamic.default
+    operator = torch.ops.quantized.linear_dynamic.default  # has one scale for all rows
 
     def product(rows: Tensor) -> Any:
-        unit, largest = rotated(rows)
-        # The operator takes its scale from the extremes of all rows. With these two fixed,
-        # a token is rounded the same way whatever else is in the pass.
-        return operator(torch.cat([unit, extremes]), packed, True)[:-1].mul_(largest)
+        if rows.shape[0] == 1:
+            return operator(rotated(rows), packed, True)
+        unit, largest = _normalized(rotated(rows))
+        return operator(unit, packed, True).mul_(largest)
 
-    extremes = torch.tensor([-1.0, 1.0]).repeat(weight.shape[1])[None, : weight.shape[1]]
     return product
+
+
+def _normalized(rows: Tensor) -> tuple[Tensor, Tensor]:
+    largest = rows.abs().amax(-1, keepdim=True).clamp_min_(1e-12)
+    return rows.div_(largest), largest
 
 
 @cache
