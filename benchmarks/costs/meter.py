@@ -11,6 +11,7 @@ from IPython import get_ipython
 
 import lmmagic
 from lmmagic.constraints.matcher import Matcher
+from lmmagic.models.pytorch.weights import wait_until_prepacked
 from lmmagic.runtime import filling
 
 _spent: Counter[str] = Counter()
@@ -40,6 +41,7 @@ def install() -> None:
         _timed(Matcher, name, "masks")
     _timed(filling, "advance", "masks")
     magic('"Good morning[X]" where len(TOKENS(X)) < 3')
+    wait_until_prepacked()
 
 
 def magic(source: str, line: str = "", **variables: Any) -> None:

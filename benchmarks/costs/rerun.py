@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import random
-import re
-from pathlib import Path
 
 from IPython import get_ipython
 
 import lmmagic
 from benchmarks.costs import meter
+from benchmarks.costs.figures import peak_gigabytes, report
 from benchmarks.speed import programs
 from benchmarks.speed.jobs import passage
 
@@ -33,11 +32,10 @@ def main() -> None:
         return [one.prompt for one in found] if isinstance(found, list) else found.prompt, spent
 
     first = {title: run(source)[0] for title, source in CELLS.items()}
-    rows = [{"text": passage(rng, 20)} for _ in range(24)]
+    rows = [{"text": passage(rng, 20)} for _ in range(8)]
     lmmagic.query(programs.SHORT.replace("17", "9")).map(rows, progress=False)
     for title, source in CELLS.items():
         again, spent = run(source)
         verdict = "the same" if again == first[title] else "another"
         print(f"{title}: {verdict} text, {spent['all'] * 1e3:.0f} ms, {spent['own'] * 1e3:.0f} own")
-    peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
-    print(f"Peak memory, with the cache full: {int(peak) * 1024 / 1e9:.2f} GB")
+    report("Peak memory in GB, with the KV cache full", peak_gigabytes())

@@ -4,7 +4,5 @@ c.Spawner.environment.update(
     {
         "LMMAGIC_MODEL": "ibm-granite/granite-4.0-350m",
         "LMMAGIC_SHARED_CACHE": "/srv/lmmagic-models",
-        # Without a cap, each kernel takes every core, and all of them wait on each other.
-        "OMP_NUM_THREADS": "1",
     }
 )

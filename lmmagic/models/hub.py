@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -44,6 +45,12 @@ def embedder_files(name: str) -> Files:
 def file(repo: str, filename: str, **options: Any) -> str:
     """The path of one file. The other parts of a split GGUF file lie beside it."""
     return str(Files(repo, OneFile(filename), options).get() / filename)
+
+
+def commit_of(path: str) -> str:
+    """That of a file or folder in a cache. Any other has none."""
+    found = re.search(r"/snapshots/([0-9a-f]{40})\b", Path(path).as_posix())
+    return found[1] if found else ""
 
 
 def caches() -> list[Path]:

@@ -34,9 +34,15 @@ class Engine(Protocol):
 
 class LocalModel:
     def __init__(
-        self, name: str, details: str, context_window: int, encoder: PromptEncoder, engine: Engine
+        self,
+        name: str,
+        details: str,
+        context_window: int,
+        encoder: PromptEncoder,
+        engine: Engine,
+        commit: str = "",
     ) -> None:
-        self.name, self.details = name, details
+        self.name, self.details, self.commit = name, details, commit  # the hub's, if any
         self.context_window, self.encoder = context_window, encoder
         self._lock = threading.RLock()
         self._served: list[Request] = []

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from numbers import Real
 from pathlib import Path
@@ -87,9 +88,21 @@ def model(
         if key not in _loaded:
             if announce := on_load.get():
                 announce(name)
-            with whole_imports():
+            with whole_imports(), _without_gc():
                 _loaded[key] = _load(name, tokenizer, dtype, device, cache_mb, options)
         return _loaded[key]
+
+
+@contextlib.contextmanager
+def _without_gc() -> Iterator[None]:
+    """Importing torch makes very many objects that all stay, so collecting only costs time."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _when_saved(path: Path) -> list[int]:
@@ -148,6 +161,7 @@ def identity(model: Any) -> list[Any]:
     return [
         model.name,
         model.details,
+        getattr(base, "commit", ""),
         getattr(getattr(model.encoder, "_template", None), "_arguments", None),
         model._extra_body if is_server else loads,
         network.state_dict() if hasattr(network, "state_dict") else None,

@@ -9,7 +9,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 import lmmagic
-from tests.support.toys import TODAYS_FAMILIES, tiny_network, tiny_tokenizer
+from tests.support.toys import LONG_PROGRAMS, TODAYS_FAMILIES, tiny_network, tiny_tokenizer
 
 PROMPT = "the cat sat on the mat.\n"
 FAMILIES = TODAYS_FAMILIES | {family: (family, {}) for family in ("llama", "gpt2", "bloom")}
@@ -54,12 +54,8 @@ def test_greedy_text_is_that_of_generate_past_the_window_too(family, tokenizer, 
 @pytest.mark.parametrize("family", TODAYS_FAMILIES)
 def test_few_tokens_are_computed_twice(family, tokenizer):
     model = lmmagic.model(network_of(family, tokenizer), tokenizer=tokenizer)
-    holes = 'for n in range(10):\n    "{n} {text}[X]" where len(TOKENS(X)) == 3 and X.isascii()'
-    options = (
-        '"{text * 10}[X]" distribution X in [" red", " blue", " green tea", " a cab", " café"]'
-    )
-    for source in holes, options:
-        result = lmmagic.run(source, model=model, text=PROMPT * 3)
+    for source in LONG_PROGRAMS.values():
+        result = lmmagic.run(source, model=model)
         assert result.usage.computed_tokens <= 1.3 * len(tokenizer.encode(result.prompt))
     assert result.usage.forward_passes == 1
 

@@ -187,6 +187,10 @@ TODAYS_FAMILIES = {
     ),
     "LFM2": ("lfm2", {"layer_types": ["conv", "full_attention"]}),
 }
+LONG_PROGRAMS = {
+    "ten holes": "for n in range(10):\n    \"{n} {'the cat sat on the mat. ' * 3}[X]\" where len(TOKENS(X)) == 3 and X.isascii()",
+    "a distribution": '"{\'a cab, a bad cab; \' * 30}[X]" distribution X in [" red", " blue", " green tea", " a cab", " café"]',
+}
 
 
 def tiny_network(vocab_size, family="llama", seed=0, **changes):

@@ -83,9 +83,7 @@ def _model(name: str, quick: bool) -> Iterator[Finding]:
     speed = usage.generated_tokens / usage.seconds
     text = f"{speed:.1f} tokens a second, over {usage.generated_tokens} tokens."
     if speed < _SLOWEST:
-        fix = (
-            f"If other programs keep the processor busy, set OMP_NUM_THREADS=1. Or {LIGHTER_MODEL}"
-        )
+        fix = f"Close programs that keep the processor busy. Or {LIGHTER_MODEL}"
         yield Finding("PROBLEM", "speed", text, fix)
     else:
         yield Finding("ok", "speed", text)

@@ -10,6 +10,7 @@ import llama_cpp
 
 from lmmagic.arguments import require_number
 from lmmagic.errors import ModelError
+from lmmagic.models import hub
 from lmmagic.models.llamacpp.engine import SequenceEngine
 from lmmagic.models.llamacpp.handles import Weights
 from lmmagic.models.llamacpp.tokenizer import prompt_encoder
@@ -37,7 +38,8 @@ def load(
     encoder = prompt_encoder(Weights(path, vocab_only=True))
     description = ctypes.create_string_buffer(256)
     llama_cpp.llama_model_desc(model, description, len(description))
-    return LocalModel(name, f"{description.value.decode()} in llama.cpp", window, encoder, engine)
+    details = f"{description.value.decode()} in llama.cpp"
+    return LocalModel(name, details, window, encoder, engine, hub.commit_of(path))
 
 
 def _whole(name: str, value: Any, low: int, high: int) -> int:

@@ -56,7 +56,7 @@ def fbgemm_float16(weight: Tensor) -> Product:
     if max(map(abs, wide.aminmax())) >= torch.finfo(torch.float16).max:
         return upcasting(weight)
     packed = torch.ops.quantized.linear_prepack_fp16(wide, None)
-    operator = torch.ops.quantized.linear_dynamic_fp16.default
+    operator = _direct(torch.ops.quantized.linear_dynamic_fp16)
     return lambda rows: operator(rows, packed)
 
 
@@ -77,7 +77,7 @@ def fbgemm_int8(weight: Tensor) -> Product:
         levels = unit.mul_(127).round_().to(torch.int8)
         quantized = torch._make_per_channel_quantized_tensor(levels, scales, zeros, 0)
     packed = torch.ops.quantized.linear_prepack(quantized, None)
-    operator = torch.ops.quantized.linear_dynamic.default  # has one scale for all rows
+    operator = _direct(torch.ops.quantized.linear_dynamic)  # has one scale for all rows
 
     def product(rows: Tensor) -> Any:
         if rows.shape[0] == 1:
@@ -86,6 +86,11 @@ def fbgemm_int8(weight: Tensor) -> Product:
         return operator(unit, packed, True).mul_(largest)
 
     return product
+
+
+def _direct(operator: Any) -> Any:
+    """Without torch's search of the arguments for fake tensors, a twentieth of a decode step."""
+    return operator.default._op
 
 
 def _normalized(rows: Tensor) -> tuple[Tensor, Tensor]:

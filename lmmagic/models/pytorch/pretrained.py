@@ -79,12 +79,13 @@ def load(
         with on_free_cores():
             engine, remark, matrices = _engine(files, precision, place, cache_mb)
         weights.prepack(matrices, precision == "int8")
-        tokenizer = _tokenizer(tokenizer or folder, options | {"subfolder": ""})
+        loaded = _tokenizer(tokenizer or folder, options | {"subfolder": ""})
         logits = config.get_text_config().vocab_size
-        encoder = prompt_encoder(tokenizer, logits, _generation(folder, config))
+        encoder = prompt_encoder(loaded, logits, _generation(folder, config), loaded is tokenizer)
     except LOADING_ERRORS as error:
         raise ModelError(f"The model {name!r} cannot be loaded. {reason_for(error)}") from None
-    return TorchModel(name, f"{precision} on {place}{remark}", _window(config), encoder, engine)
+    details, commit = f"{precision} on {place}{remark}", hub.commit_of(adapter or folder)
+    return TorchModel(name, details, _window(config), encoder, engine, commit)
 
 
 @dataclass

@@ -15,14 +15,17 @@ from lmmagic.models.control_tokens import used_by
 from lmmagic.models.prompting import PromptEncoder
 
 
-def prompt_encoder(tokenizer: Any, logits: int, generation: Any) -> PromptEncoder:
+def prompt_encoder(
+    tokenizer: Any, logits: int, generation: Any, is_borrowed: bool = True
+) -> PromptEncoder:
     """`generation` is the model's generation config, which may name more end tokens."""
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise ModelError(f"{type(tokenizer).__name__} is not a fast tokenizer, which masks need.")
     if not (end_tokens := _end_tokens(tokenizer, logits, generation)):
         raise ModelError("Neither the model nor its tokenizer names an end-of-sequence token.")
-    # A copy, so that the user's padding and truncation neither apply nor change.
-    backend = tokenizers.Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+    backend = tokenizer.backend_tokenizer
+    if is_borrowed:  # a copy, so that the user's padding and truncation neither apply nor change
+        backend = tokenizers.Tokenizer.from_str(backend.to_str())
     backend.no_padding()
     backend.no_truncation()
     framed = backend.encode("a")

@@ -117,7 +117,7 @@ def prepack(weights: Iterable[Weight], is_int8: bool) -> None:
             else:
                 weight.prepack(kernels.fbgemm_int8 if is_int8 else kernel, lambda: True)
     for _ in range(min(allowed_threads() // 2, _MOST_PACKERS, len(later))):
-        threading.Thread(target=_work_off, args=(later,), name=_PACKER).start()
+        threading.Thread(target=_work_off, args=(later,), name=_PACKER, daemon=False).start()
 
 
 def _work_off(waiting: deque[weakref.ref[Weight]]) -> None:
