@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property, lru_cache
 from typing import Any, Literal
@@ -15,7 +15,7 @@ import regex
 
 from lmmagic import limits
 from lmmagic.constraints import functions, patterns, python_regex, sizes
-from lmmagic.constraints.conditions import Condition, Constant, Or, Regular
+from lmmagic.constraints.conditions import Condition, Constant, Not, Or, Regular
 from lmmagic.constraints.vocabulary import Mask, Vocabulary
 
 Unit = Literal["characters", "words", "sentences", "tokens"]
@@ -42,7 +42,7 @@ _TOKENS_PER_UNIT = {"characters": 1, "words": 3, "sentences": 64, "tokens": 1}
 class Shape(Regular):
     """A condition that spells out the whole value, so that text outside it means the end."""
 
-    def leaving(self, text: str, allowed: Mask, vocabulary: Vocabulary) -> Mask | None:
+    def terminators(self, text: str, allowed: Mask, vocabulary: Vocabulary) -> Mask | None:
         continues = np.zeros(256, np.bool_)
         continues[vocabulary.first_bytes[allowed & vocabulary.ordinary]] = True
         return vocabulary.outside_word & ~continues[vocabulary.first_bytes]
@@ -51,7 +51,7 @@ class Shape(Regular):
 @dataclass(frozen=True)
 class Options(Shape):
     values: tuple[str, ...]
-    ignore_case: bool = False
+    case: patterns.Case = ""
 
     def __post_init__(self) -> None:
         size, what = len("".join(self.values).encode()), "bytes in a hole's options"
@@ -73,13 +73,13 @@ class Options(Shape):
 
     @cached_property
     def _term(self) -> str:
-        return _any_option(self.values, self.ignore_case) if self.values else patterns.NOTHING
+        return _any_option(self.values, self.case) if self.values else patterns.NOTHING
 
 
 @lru_cache(16)
-def _any_option(values: tuple[str, ...], ignore_case: bool) -> str:
+def _any_option(values: tuple[str, ...], case: patterns.Case) -> str:
     """Written once for all the rows of a batch."""
-    return f"/(?{'i' if ignore_case else ''}:{'|'.join(map(patterns.escape, values))})/"
+    return f"/(?{'i' if case else ''}:{'|'.join(patterns.spelt(v, case) for v in values)})/"
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Phrase(Regular):
 
     phrase: str
     place: Place = "anywhere"
-    ignore_case: bool = False
+    case: patterns.Case = ""
 
     @property
     def room(self) -> int:
@@ -96,7 +96,7 @@ class Phrase(Regular):
 
     @property
     def sought(self) -> str | None:
-        return patterns.literal(self.phrase, self.ignore_case) if self.place == "anywhere" else None
+        return patterns.literal(self.phrase, self.case) if self.place == "anywhere" else None
 
     def check(self, text: str, tokens: int) -> bool:
         if self.place == "anywhere":
@@ -106,7 +106,7 @@ class Phrase(Regular):
     def pattern(self, tokens: int) -> str:
         before = [] if self.place == "start" else [patterns.ANY]
         after = [] if self.place == "end" else [patterns.ANY]
-        return patterns.sequence(*before, patterns.literal(self.phrase, self.ignore_case), *after)
+        return patterns.sequence(*before, patterns.literal(self.phrase, self.case), *after)
 
     def closers(self, text: str, upcoming: str, patience: int) -> Sequence[str]:
         if self.place == "start" or self.check(text, 0):
@@ -195,8 +195,10 @@ class Regex(Shape):
         matcher = getattr(regex.compile(self.compiled.pattern, flags), self.method)
         return matcher(text, **options) is not None
 
-    def leaving(self, text: str, allowed: Mask, vocabulary: Vocabulary) -> Mask | None:
-        return super().leaving(text, allowed, vocabulary) if self.method == "fullmatch" else None
+    def terminators(self, text: str, allowed: Mask, vocabulary: Vocabulary) -> Mask | None:
+        return (
+            super().terminators(text, allowed, vocabulary) if self.method == "fullmatch" else None
+        )
 
     def closers(self, text: str, upcoming: str, patience: int) -> Sequence[str]:
         return self._translation.literals[::-1]
@@ -234,7 +236,7 @@ class Count(Regular):
         term: str = getattr(patterns, self.unit)(self.low, self.high)
         return term
 
-    def leaving(self, text: str, allowed: Mask, vocabulary: Vocabulary) -> Mask | None:
+    def terminators(self, text: str, allowed: Mask, vocabulary: Vocabulary) -> Mask | None:
         """A word that does not fit ends the value, which would else fill up with scraps."""
         if self.high is None:
             return None
@@ -302,6 +304,7 @@ class Viewed(Condition):
 
     atom: Condition
     methods: tuple[str, ...]
+    is_brief: bool = field(default=False, kw_only=True)  # see patterns.stripped
 
     @property
     def exact(self) -> bool:
@@ -327,17 +330,20 @@ class Viewed(Condition):
 
     def pattern(self, tokens: int) -> str:
         term = self.atom.pattern(tokens)
-        return patterns.stripped(term) if "strip" in self.methods else term
+        return patterns.stripped(term, self.is_brief) if "strip" in self.methods else term
+
+    def negated(self) -> Condition:
+        return Not(replace(self, is_brief=False))
 
     def banned(self, text: str, vocabulary: Vocabulary) -> Mask | None:
         """A model that likes none of the values would else put off choosing for ever."""
         is_stalling = "strip" in self.methods and len(text) > 1 and text.isspace()
         return vocabulary.blank if is_stalling else None
 
-    def leaving(self, text: str, allowed: Mask, vocabulary: Vocabulary) -> Mask | None:
+    def terminators(self, text: str, allowed: Mask, vocabulary: Vocabulary) -> Mask | None:
         if "strip" in self.methods and isinstance(self.atom, Shape):
             return _beyond_space(text, allowed, vocabulary.outside_word, vocabulary)
-        return self.atom.leaving(text, allowed, vocabulary)
+        return self.atom.terminators(text, allowed, vocabulary)
 
     def closers(self, text: str, upcoming: str, patience: int) -> Sequence[str]:
         return self.atom.closers(self.view(text), upcoming, patience)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 from lmmagic.constraints import patterns
@@ -54,7 +56,7 @@ class Condition:
         """Next tokens to mask, beyond those that `pattern` masks."""
         return None
 
-    def leaving(self, text: str, allowed: Mask, vocabulary: Vocabulary) -> Mask | None:
+    def terminators(self, text: str, allowed: Mask, vocabulary: Vocabulary) -> Mask | None:
         """The tokens by which a model shows that it has finished the value."""
         return None
 
@@ -191,6 +193,10 @@ class Or(_Junction):
 
     def viable(self, text: str) -> bool:
         return any(part.viable(text) for part in self.parts)
+
+    def banned(self, text: str, vocabulary: Vocabulary) -> Mask | None:
+        bans = [ban for part in self.parts if (ban := part.banned(text, vocabulary)) is not None]
+        return reduce(operator.and_, bans) if bans and len(bans) == len(self.parts) else None
 
     def negated(self) -> Condition:
         return And(tuple(part.negated() for part in self.parts))

@@ -11,7 +11,7 @@ from decimal import Decimal
 from numbers import Real
 from typing import Any, Literal
 
-from lmmagic.constraints import atoms, hole_types, sizes
+from lmmagic.constraints import atoms, hole_types, patterns, sizes
 from lmmagic.constraints.conditions import And, Condition, Constant, Edit, Or, Stop
 from lmmagic.constraints.custom import Custom, Operator
 from lmmagic.constraints.grammars import ItemCount, Json
@@ -67,7 +67,7 @@ class Forms:
                     texts = _strings(self.subject.value(affix), name)
                     return _any(self._phrase(text, place, views) for text in texts)
             case ast.Call(ast.Attribute(owner, test), [], []) if test in atoms.CHARACTER_TESTS:
-                if (views := self._digits_or_text(owner)) is not None and not _ignores_case(views):
+                if (views := self._digits_or_text(owner)) is not None and not _case(views):
                     return self._viewed(atoms.Characters(test), views)
             case ast.Call(
                 ast.Attribute(owner, "fullmatch" | "match" | "search" as method), arguments, []
@@ -108,7 +108,7 @@ class Forms:
         else:
             return None
         views = self._digits_or_text(text)
-        if views is None or _ignores_case(views) or not self.subject.is_absent(*others):
+        if views is None or _case(views) or not self.subject.is_absent(*others):
             return None
         pattern, *flags = [self.subject.value(other) for other in others] or [owner]
         return self._viewed(hole_types.regex_condition(pattern, method, *flags), views)
@@ -128,7 +128,7 @@ class Forms:
         if not is_known or not self.subject.is_absent(right):
             return None
         values = self.subject.value(right)
-        if isinstance(values, str) and views is not None and not _ignores_case(views):
+        if isinstance(values, str) and views is not None and not _case(views):
             return self._viewed(atoms.SubstringOf(values), views)
         if isinstance(values, str) or not isinstance(values, Iterable):
             return None
@@ -265,16 +265,16 @@ class Forms:
             )
         if typed:  # its text may begin with a space
             views = ("strip", *(method for method in views if method != "strip"))
-        return atoms.Viewed(atom, views) if views else atom
+        return atoms.Viewed(atom, views, is_brief=isinstance(atom, atoms.Shape)) if views else atom
 
     def _phrase(self, text: str, place: atoms.Place, views: Views) -> Condition:
         if _cased(text, views) != text:
             return Constant(False)
-        return self._viewed(atoms.Phrase(text, place, _ignores_case(views)), views)
+        return self._viewed(atoms.Phrase(text, place, _case(views)), views)
 
     def _options(self, values: Iterable[str], views: Views) -> Condition:
         kept = tuple(v for v in values if _cased(v, views) == v) if views else tuple(values)
-        return self._viewed(atoms.Options(kept, _ignores_case(views)), views)
+        return self._viewed(atoms.Options(kept, _case(views)), views)
 
     def _not_text(self, value: Any) -> ConstraintError:
         hole = self.subject.hole
@@ -308,8 +308,8 @@ def _is_real(value: Any) -> bool:
     return isinstance(value, Real | Decimal) and not isinstance(value, bool)
 
 
-def _ignores_case(views: Views) -> bool:
-    return any(method != "strip" for method in views)
+def _case(views: Views) -> patterns.Case:
+    return "upper" if "upper" in views else "lower" if "lower" in views else ""
 
 
 def _cased(text: str, views: Views) -> str:

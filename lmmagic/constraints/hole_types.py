@@ -111,13 +111,13 @@ class Typed(Condition):
         spaced = self.may_have_space and term != patterns.ANY
         return patterns.sequence('" "?', term) if spaced else term
 
-    def leaving(self, text: str, allowed: Mask, vocabulary: Vocabulary) -> Mask | None:
+    def terminators(self, text: str, allowed: Mask, vocabulary: Vocabulary) -> Mask | None:
         if self.family == "text":  # " Yale" ends "New", though the source has "New York"
             return vocabulary.outside_word & ~allowed
         if self.family in ("number", "date"):
             is_digit = (vocabulary.first_bytes >= ord("0")) & (vocabulary.first_bytes <= ord("9"))
             return vocabulary.ordinary & ~is_digit & ~allowed
-        return Shape().leaving(text, allowed, vocabulary)
+        return Shape().terminators(text, allowed, vocabulary)
 
     def closers(self, text: str, upcoming: str, patience: int) -> Sequence[str]:
         return self.shape.closers(self.body(text), upcoming, patience)

@@ -120,11 +120,12 @@ class _Writer:
         if place == "alone" and is_open:
             head = f"{numerals.CURRENCY}?" if node.rule else sign
             yield f"/{head}[1-9][0-9]{{0,2}}/ /,[0-9]{{3}}/{{0,5}} /,[0-9]{{3}}{decimals}/"
-        for text in numeral.copied:
-            if any(fits(node, one) for one in numeral.readings(text)):
-                pieces = re.split("(?=[ ,])", text)
-                if place == "alone" or "," not in text:
-                    yield " ".join(map(patterns.literal, pieces))
+        copied = [t for t in numeral.copied if any(fits(node, r) for r in numeral.readings(t))]
+        for text in copied:
+            if place == "alone" or "," not in text:
+                yield " ".join(map(patterns.literal, re.split("(?=[ ,])", text)))
+        if copied:  # a model that copies $1,250.00 mostly quotes it
+            yield self._shared(_literals(copied))
         if node.kind == "decimal":  # which pydantic itself writes as a string
             yield self._shared(f"{_QUOTE} {numeral.pattern(0)} {_QUOTE}")
 

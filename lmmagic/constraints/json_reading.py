@@ -112,7 +112,7 @@ class _Reader:
 
     def value(self, written: Any, choice: Choice, path: str = "") -> Any:
         """Of the kinds that fit, the first that takes the value as it stands."""
-        for node in sorted(choice.kinds, key=_converts):
+        for node in sorted(choice.kinds, key=lambda kind: _converts(kind, written)):
             before = len(self.excerpts), dict(self.doubts)
             try:
                 return self._as(node, written, path)
@@ -129,7 +129,7 @@ class _Reader:
                     return plain
             case Number(), _Digits():
                 return self._number(node, written)
-            case Number(kind="decimal"), str():
+            case Number(kind), str() if kind == "decimal" or written in self.setting.text:
                 return self._number(node, written)
             case String(), str() if not isinstance(written, _Digits):
                 return self._string(node, written, path)
@@ -206,9 +206,10 @@ class _Reader:
         return values
 
 
-def _converts(node: Node) -> bool:
-    is_number = isinstance(node, Number) and node.kind == "decimal"
-    return is_number or (isinstance(node, String) and node.moment is not None)
+def _converts(node: Node, written: Any) -> bool:
+    if isinstance(node, Number):
+        return node.kind == "decimal" or not isinstance(written, _Digits)
+    return isinstance(node, String) and node.moment is not None
 
 
 def _plain(written: Any) -> Any:

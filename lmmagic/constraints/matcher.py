@@ -12,12 +12,14 @@ from weakref import WeakKeyDictionary
 import llguidance
 import numpy as np
 
+from lmmagic import limits
 from lmmagic.constraints import patterns
 from lmmagic.constraints.conditions import Condition, Stop, with_one_ban
 from lmmagic.constraints.constraint import Clause, Constraint
 from lmmagic.constraints.grammars import ContextFree, Json, narrowed
 from lmmagic.constraints.hole_types import Typed
 from lmmagic.constraints.vocabulary import Mask, Vocabulary
+from lmmagic.errors import ConstraintError
 
 Tokens = tuple[int, ...]
 _LIMITS = llguidance.LLParserLimits(
@@ -51,11 +53,31 @@ def _compiled(grammar: str, vocabulary: Vocabulary) -> llguidance.LLMatcher:
         return matcher.deep_copy()
 
 
+def _require_an_end(scout: llguidance.LLMatcher, written: bytes) -> None:
+    """llguidance follows forced bytes before each mask, and cannot be interrupted while it does.
+
+    Only a user's grammar can force them without end, so that is walked here first.
+    """
+    scout.consume_tokens(list(written))
+    forced = bytearray()
+    while not scout.is_accepting():
+        allowed = np.flatnonzero(np.frombuffer(scout.compute_logit_bias(), np.uint8))
+        if len(allowed) != 1 or scout.is_error() or not scout.consume_token(int(allowed[0])):
+            return
+        forced.append(allowed[0])
+        if len(forced) > limits.SHORTEST_VALUE:
+            raise ConstraintError(
+                f"This grammar never ends: it forces {forced[:20].decode(errors='ignore')!r} and "
+                "so on. A terminal takes all the text that it can, and a rule needs a way out."
+            )
+
+
 class _Automaton:
     """One grammar. It can be moved to any token sequence, so all branches of a hole share it."""
 
     def __init__(self, grammar: str, vocabulary: Vocabulary) -> None:
         self._grammar, self._vocabulary = grammar, vocabulary
+        self._scout = patterns.byte_matcher(grammar) if "%lark" in grammar else None
         self._restart()
 
     def _restart(self) -> None:
@@ -86,6 +108,8 @@ class _Automaton:
 
     def mask(self, tokens: Tokens) -> Mask:
         if self.seek(tokens):
+            if self._scout:
+                _require_an_end(self._scout.deep_copy(), self._vocabulary.spell(tokens))
             bias = self._matcher.compute_logit_bias()
             if not self._is_stuck():
                 return np.frombuffer(bias, np.uint8)[: len(self._vocabulary)] > 0

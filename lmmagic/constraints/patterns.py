@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable
 from decimal import Decimal
 from functools import cache
+from typing import Literal
 
 import llguidance
 
+Case = Literal["", "lower", "upper"]
 ANY = "/(?s:.*)/"
 NOTHING = r"/[^\s\S]/"
 SPACE = r"[\s\x1c-\x1f]"  # what str.split and str.strip take for white space
@@ -20,8 +23,31 @@ def escape(text: str) -> str:
     return "".join(c if c.isascii() and c.isalnum() else f"\\x{{{ord(c):x}}}" for c in text)
 
 
-def literal(text: str, ignore_case: bool = False) -> str:
-    return f"/(?{'i' if ignore_case else ''}:{escape(text)})/"
+def literal(text: str, case: Case = "") -> str:
+    """With a case, the texts that become this one in that case."""
+    return f"/(?{'i' if case else ''}:{spelt(text, case)})/"
+
+
+def spelt(text: str, case: Case) -> str:
+    """Beyond the regex's own `(?i)`: "ß" in upper case is "SS"."""
+    if not case:
+        return escape(text)
+    unusual = _unusual_cases(case)
+    pieces = re.findall(f"(?s){'|'.join(map(re.escape, unusual))}|.", text)
+    return "".join(
+        f"(?:{escape(piece)}|[{escape(unusual[piece])}])" if piece in unusual else escape(piece)
+        for piece in pieces
+    )
+
+
+@cache
+def _unusual_cases(case: Case) -> dict[str, str]:
+    """The letters that a change of case makes several of, by what they become, longest first."""
+    found = {"I": "ı"} if case == "upper" else {}
+    for letter in map(chr, [*range(0x80, 0x2000), *range(0xFB00, 0xFB18)]):
+        if len(changed := getattr(letter, case)()) > 1:
+            found[changed] = found.get(changed, "") + letter
+    return dict(sorted(found.items(), key=lambda pair: -len(pair[0])))
 
 
 def sequence(*terms: str) -> str:
@@ -47,10 +73,14 @@ def substring_of(text: str) -> str:
     return f"%regex {json.dumps({'substring_chars': text}, ensure_ascii=False)}"
 
 
-def stripped(term: str) -> str:
-    """Texts that match the term once the white space around them is removed."""
+def stripped(term: str, is_brief: bool = False) -> str:
+    """Texts that match the term once the white space around them is removed.
+
+    `is_brief` bounds the white space beyond ASCII, whose single bytes no ban on tokens can tell.
+    """
     tight = f"/({NOT_SPACE}((?s:.*){NOT_SPACE})?)?/"
-    return sequence(f"/{SPACE}*/", both([term, tight]), f"/{SPACE}*/")
+    space = rf"/[\t-\r ]*({SPACE}[\t-\r ]*)?/" if is_brief else f"/{SPACE}*/"
+    return sequence(space, both([term, tight]), space)
 
 
 def characters(low: int, high: int | None) -> str:
@@ -101,8 +131,15 @@ def compared(comparison: str, above: str, equal: str) -> str:
     return terms.get(comparison) or complement(opposites[comparison])
 
 
+def byte_matcher(grammar: str) -> llguidance.LLMatcher:
+    """One that never looks ahead for forced bytes, which a grammar may have without end."""
+    return llguidance.LLMatcher(
+        _bytes(), f'%llguidance {{"no_forcing": true}}\n{grammar}', log_level=0
+    )
+
+
 def accepts(grammar: str, text: str) -> bool:
-    matcher = llguidance.LLMatcher(_bytes(), grammar, log_level=0)
+    matcher = byte_matcher(grammar)
     return matcher.consume_tokens(list(text.encode())) and matcher.is_accepting()
 
 

@@ -8,9 +8,9 @@ from functools import partial
 
 import numpy as np
 
-from lmmagic.constraints.leaving import ending_tokens
 from lmmagic.constraints.matcher import Matcher
 from lmmagic.constraints.states import clause_states
+from lmmagic.constraints.terminators import ending_tokens
 from lmmagic.constraints.vocabulary import Mask
 from lmmagic.decoding import sampling
 from lmmagic.decoding.blank import Blank

@@ -133,7 +133,8 @@ def test_integer_masks_equal_brute_force(tiny, seed):
     for _ in range(10):
         condition = f"-130 <= X <= 130 and {formula(rng, leaf=comparison)}"
         numbers = filter(oracle(condition), range(-130, 131))
-        assert_masks_are_exact(f"INT(X) and {condition}", tiny, map(str, numbers), rng)
+        texts = [f"{sign}{number}" for number in numbers for sign in ["", *"$€£¥₹"]]
+        assert_masks_are_exact(f"INT(X) and {condition}", tiny, texts, rng)
 
 
 def any_atom(rng):

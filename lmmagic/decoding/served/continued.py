@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from lmmagic.constraints import lookahead
+from lmmagic.constraints import gbnf
 from lmmagic.constraints.atoms import Shape, Viewed
 from lmmagic.constraints.hole_types import Typed
 from lmmagic.constraints.vocabulary import END_BYTE
@@ -73,7 +73,7 @@ class CompletingWriter(ServedWriter):
         # Tokens begin with their space, so the prompt gives up its last one.
         self._lead = lead = " " if prompt.endswith(" ") and len(prompt) > 1 else ""
         refused = strays + ([] if cursor.text else self._openings)
-        grammar = lookahead.grammar(cursor.matcher, cursor.text, cursor.count, refused, lead)
+        grammar = gbnf.grammar(cursor.matcher, cursor.text, cursor.count, refused, lead)
         sampling = replace(sampling, max_tokens=self.budget - cursor.count + len(lead))
         if self._takes_runner_up:
             sampling = replace(sampling, temperature=self.session.decoding.temperature)

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from lmmagic.constraints.leaving import ending_tokens
 from lmmagic.constraints.matcher import Matcher
+from lmmagic.constraints.terminators import ending_tokens
 from lmmagic.constraints.vocabulary import END_BYTE, Mask, byte_vocabulary
 from lmmagic.decoding.blank import Blank
 from lmmagic.decoding.cursor import Cursor

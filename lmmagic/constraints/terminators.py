@@ -11,6 +11,6 @@ def ending_tokens(constraint: Constraint, text: str, mask: Mask, vocabulary: Voc
     ending = mask & ~vocabulary.ordinary
     may_leave = text.strip() and mask[vocabulary.end_tokens].any()
     for atom in constraint.atoms if may_leave else ():
-        if (leaving := atom.leaving(text, mask, vocabulary)) is not None:
+        if (leaving := atom.terminators(text, mask, vocabulary)) is not None:
             ending |= leaving
     return ending

@@ -15,8 +15,8 @@ from functools import cache
 
 import numpy as np
 
-from lmmagic.constraints.leaving import ending_tokens
 from lmmagic.constraints.matcher import Matcher, Tokens
+from lmmagic.constraints.terminators import ending_tokens
 from lmmagic.constraints.vocabulary import END_BYTE, Mask, byte_vocabulary
 
 _REST = "rest"
@@ -26,7 +26,7 @@ _STATES = 400  # that one grammar may visit, beside those along refused texts
 _FEW = 40  # choices: a state with more is free text, which no budget would see the end of
 _FEW_BYTES = 16
 
-Span = tuple[int, int]  # of code points, both included
+Range = tuple[int, int]  # of code points, both included
 
 
 def grammar(
@@ -65,7 +65,7 @@ class _Unrolling:
         return " ".join(filter(None, [_literal(forced), rest]))
 
     def _choice(
-        self, text: str, mask: Mask, spans: list[Span], refused: list[str], budget: float
+        self, text: str, mask: Mask, spans: list[Range], refused: list[str], budget: float
     ) -> str:
         may_end = mask[END_BYTE]
         if not spans or (may_end and not refused):  # the model may also leave, by any text at all
@@ -74,7 +74,7 @@ class _Unrolling:
         followed = {ord(one[0]) for one in refused}
         if size <= min(_FEW, budget):
             followed.update(code for low, high in spans for code in range(low, high + 1))
-        by_sequel: defaultdict[str, list[Span]] = defaultdict(list)
+        by_sequel: defaultdict[str, list[Range]] = defaultdict(list)
         for low, high in _split(spans, followed):
             onward = [one[1:] for one in refused if ord(one[0]) == low]
             if low not in followed:
@@ -88,7 +88,7 @@ class _Unrolling:
         ways = [f"{_class(some)} {sequel}".strip() for sequel, some in by_sequel.items() if some]
         return f"({' | '.join(ways)}){'?' if may_end else ''}" if ways else ""
 
-    def _characters(self, data: Tokens, mask: Mask, begun: bytes = b"") -> Iterator[Span]:
+    def _characters(self, data: Tokens, mask: Mask, begun: bytes = b"") -> Iterator[Range]:
         """What may follow, or a little more where many characters beyond ASCII may."""
         allowed = (np.flatnonzero(mask[1:END_BYTE]) + 1).tolist()
         is_wide = sum(byte >= 0x80 for byte in allowed) > (63 if begun else _FEW_BYTES)
@@ -102,7 +102,7 @@ class _Unrolling:
 
 
 @cache
-def _span(begun: bytes) -> Span:
+def _span(begun: bytes) -> Range:
     """The characters whose UTF-8 begins with these bytes."""
     first = begun[0]
     if first < 0x80:
@@ -116,7 +116,7 @@ def _span(begun: bytes) -> Span:
     return max(code << bits, least), min(((code + 1) << bits) - 1, 0x10FFFF)
 
 
-def _split(spans: list[Span], codes: set[int]) -> Iterator[Span]:
+def _split(spans: list[Range], codes: set[int]) -> Iterator[Range]:
     """The same characters, with each of these codes in a span of its own."""
     for low, high in spans:
         inner = (edge for code in codes if low <= code <= high for edge in (code, code + 1))
@@ -124,8 +124,8 @@ def _split(spans: list[Span], codes: set[int]) -> Iterator[Span]:
             yield start, end - 1
 
 
-def _class(spans: list[Span]) -> str:
-    joined: list[Span] = []
+def _class(spans: list[Range]) -> str:
+    joined: list[Range] = []
     for low, high in sorted(spans):
         touches = joined and joined[-1][1] + 1 == low
         joined.append((joined.pop()[0] if touches else low, high))
