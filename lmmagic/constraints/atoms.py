@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
@@ -57,29 +58,41 @@ class Options(Shape):
         size, what = len("".join(self.values).encode()), "bytes in a hole's options"
         sizes.require_at_most(limits.OPTION_BYTES, size, what, sizes.UNMASKED)
 
+    @cached_property
+    def _index(self) -> _OptionIndex:
+        return _indexed(self.values, self.case)
+
     @property
     def room(self) -> int:
-        return max((len(value.encode()) for value in self.values), default=0)
-
-    @cached_property
-    def _set(self) -> frozenset[str]:
-        return frozenset(self.values)
+        return self._index.longest
 
     def check(self, text: str, tokens: int) -> bool:
-        return text in self._set
+        return text in self._index.members
 
     def pattern(self, tokens: int) -> str:
-        return self._term
+        return self._index.term
 
-    @cached_property
-    def _term(self) -> str:
-        return _any_option(self.values, self.case) if self.values else patterns.NOTHING
+    def count_beginning(self, text: str) -> int:
+        """How many of the options begin with the text."""
+        ordered, head = self._index.ordered, operator.itemgetter(slice(len(text)))
+        return bisect_right(ordered, text, key=head) - bisect_left(ordered, text, key=head)
+
+
+@dataclass(frozen=True)
+class _OptionIndex:
+    members: frozenset[str]
+    ordered: list[str]
+    longest: int  # in bytes
+    term: str
 
 
 @lru_cache(16)
-def _any_option(values: tuple[str, ...], case: patterns.Case) -> str:
-    """Written once for all the rows of a batch."""
-    return f"/(?{'i' if case else ''}:{'|'.join(patterns.spelt(v, case) for v in values)})/"
+def _indexed(values: tuple[str, ...], case: patterns.Case) -> _OptionIndex:
+    """Made once for all the rows of a batch."""
+    choices = "|".join(patterns.spelt(value, case) for value in values)
+    term = f"/(?{'i' if case else ''}:{choices})/" if values else patterns.NOTHING
+    longest = max((len(value.encode()) for value in values), default=0)
+    return _OptionIndex(frozenset(values), sorted(values), longest, term)
 
 
 @dataclass(frozen=True)

@@ -165,8 +165,8 @@ class Forms:
             texts = [value.strip() for value in values if isinstance(value, str)]
             parts = [*numbers, atoms.Options(tuple(texts))]
             return _any(self._viewed(part, ("strip",)) for part in parts)
-        if others := [value for value in values if not isinstance(value, str)]:
-            raise self._not_text(others[0])
+        if not all(issubclass(kind, str) for kind in set(map(type, values))):
+            raise self._not_text(next(value for value in values if not isinstance(value, str)))
         return self._options(values, views)
 
     def _comparison(

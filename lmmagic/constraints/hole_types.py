@@ -195,7 +195,8 @@ def _typed(annotation: Any, setting: Setting) -> Typed:
         moment = dates.Moment(_MOMENTS[annotation], setting)
         return Typed(name, moment, annotation.fromisoformat, "date")  # type: ignore[attr-defined]
     if annotation is bool:
-        truths = {"true": True, "True": True, "false": False, "False": False}
+        words = {"true": True, "false": False, "yes": True, "no": False}
+        truths = words | {word.title(): truth for word, truth in words.items()}
         return Typed(name, Options(tuple(truths)), truths.__getitem__, "choice")
     if isinstance(annotation, range) and len(annotation[: LISTED + 1]) > LISTED:
         low, high = sorted((annotation[0], annotation[-1]))
@@ -246,9 +247,7 @@ def _from_python_type(adapted: python_types.Adapted, name: str, setting: Setting
         return Typed(name, copied, read_as_string, "text")
     if schema.get("type") in ("integer", "number") and not schema.keys() & {"multipleOf", "enum"}:
         kind = schema.get(json_tree.KIND, "int" if schema["type"] == "integer" else "float")
-        bounds = tuple(
-            Number(c, schema[key]) for key, c in json_scalars.BOUNDS.items() if key in schema
-        )
+        bounds = json_scalars.bounds([schema])
         read = read_as_string if kind == "decimal" else adapted.read
         return Typed(name, Numeral(kind, setting), read, "number", bounds=bounds)
     is_number = schema.get("type") in ("integer", "number")

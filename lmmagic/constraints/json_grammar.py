@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from lmmagic.constraints import json_scalars, numerals, patterns
-from lmmagic.constraints.json_reading import fits, string_syntax
+from lmmagic.constraints.json_reading import fits, is_quotable, string_syntax
 from lmmagic.constraints.json_tree import Array, Choice, Constants, Node, Number, Object, String
 from lmmagic.constraints.setting import Setting
 from lmmagic.constraints.spans import Copied
@@ -36,7 +36,6 @@ _WHOLE = (
     "(0{0,3}[1-9][0-9]{0,39}|0{1,3})"  # in a list, the groups of 1,000 are items to the grammar
 )
 _QUOTE = '"\\""'
-_SMALL = 1000  # below it, no number has separators
 
 
 def grammar_of(tree: Choice, setting: Setting) -> str:
@@ -66,7 +65,9 @@ class _Writer:
             ways = [way for node in choice.kinds for way in self._ways(node, place)]
             ways += ['"null"'] * may_lack
             is_nullable = any(isinstance(n, Constants) and None in n.values for n in choice.kinds)
-            if (may_lack or is_nullable) and any(_has_syntax(node) for node in choice.kinds):
+            if (may_lack or is_nullable) and any(
+                _has_syntax(node) or self._is_quotable(node) for node in choice.kinds
+            ):
                 ways.append(r'"\"\""')  # how many models say that the text has none
             self.rules.append(f"{name}: {' | '.join(dict.fromkeys(ways)) or patterns.NOTHING}")
         return self._names[key]
@@ -112,11 +113,7 @@ class _Writer:
         exponent = "" if node.kind == "int" else f"({numerals.EXPONENT})?"
         sign = f"-?{numerals.CURRENCY}?"
         yield self._shared(node.rule, "n") if node.rule else f"/{sign}{_WHOLE}{decimals}{exponent}/"
-        is_open = all(
-            key.endswith("inimum") and bound <= _SMALL
-            for limit in node.limits
-            for key, bound in limit.items()
-        )
+        is_open = all(">" in one.comparison and one.bound <= numerals.SMALL for one in node.bounds)
         if place == "alone" and is_open:
             head = f"{numerals.CURRENCY}?" if node.rule else sign
             yield f"/{head}[1-9][0-9]{{0,2}}/ /,[0-9]{{3}}/{{0,5}} /,[0-9]{{3}}{decimals}/"
@@ -124,10 +121,14 @@ class _Writer:
         for text in copied:
             if place == "alone" or "," not in text:
                 yield " ".join(map(patterns.literal, re.split("(?=[ ,])", text)))
-        if copied:  # a model that copies $1,250.00 mostly quotes it
-            yield self._shared(_literals(copied))
-        if node.kind == "decimal":  # which pydantic itself writes as a string
-            yield self._shared(f"{_QUOTE} {numeral.pattern(0)} {_QUOTE}")
+        if self._is_quotable(node):
+            term = patterns.both(
+                [numeral.pattern(0), *(numeral.respelt(b, 0) for b in node.bounds)]
+            )
+            yield self._shared(f"{_QUOTE} {term} {_QUOTE}")
+
+    def _is_quotable(self, node: Node) -> bool:
+        return isinstance(node, Number) and is_quotable(node, self._setting)
 
     def _array(self, node: Array) -> str:
         first = [self.choice(item, "item") for item in node.first[: node.high]]

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any
 
-from lmmagic.constraints import json_scalars, numerals
+from lmmagic.constraints import numerals
 from lmmagic.constraints.atoms import COMPARISONS
 from lmmagic.constraints.dates import Moment
 from lmmagic.constraints.json_tree import Array, Choice, Constants, Node, Number, Object, String
@@ -43,9 +43,13 @@ def string_syntax(node: String, setting: Setting) -> Copied | Moment | None:
     return Moment(node.moment, setting, node.needs_zone) if node.moment else None
 
 
-def fits(node: Number, number: str) -> bool:
-    bounds = (pair for limit in node.limits for pair in limit.items() if pair[0] != "multipleOf")
-    return all(COMPARISONS[json_scalars.BOUNDS[key]](float(number), b) for key, b in bounds)
+def fits(node: Number, standard: str) -> bool:
+    return all(COMPARISONS[one.comparison](float(standard), one.bound) for one in node.bounds)
+
+
+def is_quotable(node: Number, setting: Setting) -> bool:
+    """pydantic writes a Decimal as a string, and a model that copies $1,250.00 mostly does too."""
+    return node.kind == "decimal" or bool(numerals.Numeral(node.kind, setting).copied)
 
 
 def readings(text: str, tree: Choice, setting: Setting) -> list[str]:
@@ -129,7 +133,7 @@ class _Reader:
                     return plain
             case Number(), _Digits():
                 return self._number(node, written)
-            case Number(kind), str() if kind == "decimal" or written in self.setting.text:
+            case Number(), str() if is_quotable(node, self.setting):
                 return self._number(node, written)
             case String(), str() if not isinstance(written, _Digits):
                 return self._string(node, written, path)

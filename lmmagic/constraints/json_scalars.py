@@ -11,6 +11,7 @@ from typing import Any
 import llguidance
 
 from lmmagic.constraints import python_regex
+from lmmagic.constraints.atoms import Number
 
 BOUNDS = {"minimum": ">=", "maximum": "<=", "exclusiveMinimum": ">", "exclusiveMaximum": "<"}
 _OPTIONS = {"whitespace_flexible": False, "lenient": True}
@@ -28,6 +29,10 @@ def number_limits(parts: Sequence[Schema]) -> list[Schema]:
                 strict = f"exclusive{key.title()}"  # a flag, in draft 4
                 limits.append({strict if part.get(strict) is True else key: part[key]})
     return limits
+
+
+def bounds(schemas: Sequence[Schema]) -> tuple[Number, ...]:
+    return tuple(Number(BOUNDS[key], one[key]) for one in schemas for key in BOUNDS if key in one)
 
 
 def string_limits(parts: Sequence[Schema]) -> list[Schema]:

@@ -20,7 +20,7 @@ import referencing.exceptions
 from referencing.jsonschema import DRAFT202012
 
 from lmmagic import limits
-from lmmagic.constraints import json_scalars, sizes, spans
+from lmmagic.constraints import atoms, json_scalars, sizes, spans
 from lmmagic.errors import ConstraintError
 
 KIND, NEEDS_ZONE, FIRST_KEYS = "x-kind", "x-needs-zone", "x-first-keys"
@@ -58,7 +58,7 @@ class Constants:
 @dataclass(eq=False)
 class Number:
     kind: Any  # "int", "float" or "decimal"
-    limits: list[Schema]
+    bounds: tuple[atoms.Number, ...]
     rule: str  # for the standard form, if there are limits
 
 
@@ -241,10 +241,10 @@ class _Builder:
             values = self._valid([None] if name == "null" else [True, False], parts)
             return Constants(values) if values else None
         if name in ("integer", "number"):
-            bounds = json_scalars.number_limits(parts)
-            rule = json_scalars.rule(name, bounds)
+            own = json_scalars.number_limits(parts)
+            rule = json_scalars.rule(name, own)
             kind = marks.get(KIND, "int" if name == "integer" else "float")
-            return None if rule is None else Number(kind, bounds, rule)
+            return None if rule is None else Number(kind, json_scalars.bounds(own), rule)
         if name == "string":
             moment = marks.get(KIND, "date" if marks.get("format") == "date" else None)
             own = json_scalars.string_limits(parts)

@@ -33,6 +33,9 @@ _POWER = r" ?[x×*] ?10(\^[-−]?[0-9]{1,2}|⁻?[⁰¹²³⁴⁵⁶⁷⁸⁹]{1,
 _SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12}
 _SCALE = f" ({'|'.join(_SCALES)})"
 _SCALED = rf"({_DIGITS}|{_COMMAS})(\.[0-9]{{1,3}})?{_SCALE}"
+_SUFFIXES = {"k": 3, "K": 3, "m": 6, "M": 6, "bn": 9, "B": 9}  # of money: "5m" may be metres
+_SUFFIX = f"({'|'.join(_SUFFIXES)})"
+_MONEY = rf"-?{CURRENCY}{_DIGITS}(\.[0-9]{{1,3}})?{_SUFFIX}"
 _WHOLE = (
     rf"{_SIGN}({_LONG_DIGITS}|{_COMMAS}|{_SPACES}|{_POINTS}|{_SCALED}|[1-9][eE]\+?[0-9]{{1,2}})"
 )
@@ -42,13 +45,14 @@ _REAL = (
     rf"|{_DIGITS}({DECIMALS})?({EXPONENT}|{_POWER})|{_DIGITS}\x2f[1-9][0-9]{{0,3}})"
 )
 _STANDARD = r"-?(0|[1-9][0-9]*)(\.[0-9]+)?"
-_BEYOND_STANDARD = r"/([^0-9.]|\.[0-9]{3}[.,]|\.[0-9]+ )(?s:.*)/"  # how another spelling goes on
+# How another spelling goes on from the standard one.
+_BEYOND_STANDARD = r"/([^0-9.]|\.[0-9]{3}[.,]|\.[0-9]+[^0-9.,])(?s:.*)/"
 _CANDIDATE = re.compile(
     rf"(?<![\w.,])[-−]?{CURRENCY}?\.?[0-9]+([.,'’/\u00a0\u2009\u202f][0-9]+| [0-9]{{3}}\b)*"
-    rf"({EXPONENT}|{_POWER}|{_SCALE})?"
+    rf"({EXPONENT}|{_POWER}|{_SCALE}|{_SUFFIX}\b)?"
 )
 _COPIED = 200  # spellings, the last in the prompt
-_SMALL = 1000  # below it, no number has separators
+SMALL = 1000  # below it, no number has separators
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,7 @@ class Numeral(Spelt):
 
     @property
     def _regex(self) -> str:
-        return _WHOLE if self.kind == "int" else _REAL
+        return f"{_WHOLE if self.kind == 'int' else _REAL}|{_MONEY}"
 
     def pattern(self, tokens: int) -> str:
         return f"/{self._regex}/"
@@ -88,6 +92,8 @@ class Numeral(Spelt):
             amount = body[: scale.start()].replace(",", "")
             is_unit = re.search(f"(in|many){scale[0]}", self.setting.text, re.IGNORECASE)
             meant = [f"{amount}e{_SCALES[scale[1]]}", *([amount] if is_unit else [])]
+        elif suffix := re.search(f"{_SUFFIX}$", body):
+            meant = [f"{body[: suffix.start()]}e{_SUFFIXES[suffix[0]]}"]
         elif "/" in body:
             meant = [str(int(head) / int(body.partition("/")[2])), head]
         elif re.fullmatch(r"[1-9][0-9]{0,2}\.[0-9]{3}", body):
@@ -116,7 +122,7 @@ class Numeral(Spelt):
             return standard
         is_small = isinstance(atom, Options) or (
             isinstance(atom, Number) and atom.comparison in ("<", "<=", "==")
-            and (atom.bound < _SMALL or atom.comparison == "==")
+            and (atom.bound < SMALL or atom.comparison == "==")
         )  # fmt: skip
         onward = [] if is_small else [f"{_BEYOND_STANDARD}?"]
         copied = any_of(self.copied, lambda t: any(atom.check(r, 0) for r in self.readings(t)))

@@ -55,20 +55,30 @@ def translate(
     tree = _parser.parse(pattern.pattern, pattern.flags)
     shortest, longest = tree.getwidth()
     result = Translation(shortest=shortest, length=longest if longest < 2**31 else shortest)
-    items = list(tree)
     before = "" if method != "search" else f"(?s:.{{0,{skipped}}})" if skipped else "(?s:.*)"
     after = "" if method == "fullmatch" else "(?s:.*)"
-    by_line = pattern.flags & re.MULTILINE
+    result.term = f"/(?:{_within(list(tree), before, after, pattern.flags, result)})/"
+    classes = result.term.count(_LETTERS)
+    sizes.require_at_most(limits.REGEX_WORD_CLASSES, classes, r"\w and \W in a regular expression")
+    return result
+
+
+def _within(items: list[Any], before: str, after: str, flags: int, result: Translation) -> str:
+    """The items with the text around them, as far as their anchors allow any."""
+    by_line = flags & re.MULTILINE
     if items and str(items[0][1]) in _STARTS and not (by_line and before):
         items, before = items[1:], ""
     if items and str(items[-1][1]) in _ENDS and not (by_line and after):
         items, after = items[:-1], r"\n?" if after and str(items[-1][1]) == "AT_END" else ""
-    body = _sequence(items, pattern.flags, result)
-    result.term = f"/(?:{before}{body}{after})/"
+    if len(items) == 1 and str(items[0][0]) == "BRANCH":  # as in ^a$|^b$
+        branches = [list(branch) for branch in items[0][1][1]]
+        if any(str(operator) == "AT" for branch in branches for operator, _ in branch):
+            terms = [_within(branch, before, after, flags, result) for branch in branches]
+            result.sought = None
+            return "|".join(terms)
+    body = _sequence(items, flags, result)
     result.sought = f"/(?:{body})/" if before and before == after else None
-    classes = result.term.count(_LETTERS)
-    sizes.require_at_most(limits.REGEX_WORD_CLASSES, classes, r"\w and \W in a regular expression")
-    return result
+    return f"{before}{body}{after}"
 
 
 def too_deep() -> ConstraintError:

@@ -58,7 +58,7 @@ def _zoned(kind: str, schema: Mapping[str, Any]) -> dict[str, Any]:
     return {json_tree.KIND: kind, json_tree.NEEDS_ZONE: schema.get("tz_constraint") == "aware"}
 
 
-def adapted(annotation: Any, name: str, lookup: Callable[[str], Any] = {}.get) -> Adapted:
+def adapted(annotation: Any, name: str, lookup: Callable[[str], Any] = lambda _: None) -> Adapted:
     """`lookup` gives the classes of a program, which pydantic would seek in a module."""
     names: dict[str, Any] = {}
     while True:
@@ -92,6 +92,10 @@ def _adapted(annotation: Any, name: str, names: tuple[tuple[str, Any], ...]) -> 
     return Adapted(schema, adapter, "'generator'" in repr(adapter.core_schema))
 
 
+def typed_dict(name: str, fields: Mapping[str, Any]) -> Any:
+    return typing_extensions.TypedDict(name, fields)  # type: ignore[operator]
+
+
 def for_pydantic(annotation: Any, names: Mapping[str, Any] | None = None) -> Any:
     """Before Python 3.12, pydantic takes only the TypedDict of typing_extensions."""
     if typing.is_typeddict(annotation):
@@ -101,7 +105,7 @@ def for_pydantic(annotation: Any, names: Mapping[str, Any] | None = None) -> Any
             key: typing.NotRequired[hint] if key in optional else hint
             for key, hint in ((key, for_pydantic(hint, names)) for key, hint in hints.items())
         }
-        converted: Any = typing_extensions.TypedDict(annotation.__name__, fields)  # type: ignore[misc]
+        converted = typed_dict(annotation.__name__, fields)
         converted.__doc__ = annotation.__doc__
         return converted
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
@@ -120,7 +124,7 @@ def _listed(value: Any) -> Any:
     if type(value) is dict:
         return {key: _listed(item) for key, item in value.items()}
     if isinstance(value, pydantic.BaseModel) or dataclasses.is_dataclass(value):
-        for name in getattr(type(value), "model_fields", None) or value.__dataclass_fields__:  # type: ignore[union-attr]
+        for name in getattr(type(value), "model_fields", None) or value.__dataclass_fields__:
             with contextlib.suppress(AttributeError):  # an InitVar is no attribute
                 object.__setattr__(value, name, _listed(getattr(value, name)))
     return value

@@ -14,7 +14,7 @@ from lmmagic.constraints.grammars import Grammar, Json, narrowed
 from lmmagic.constraints.hole_types import Typed
 from lmmagic.constraints.numerals import Numeral
 from lmmagic.constraints.spans import Copied
-from lmmagic.constraints.spellings import Standard
+from lmmagic.constraints.spellings import Restated, Standard
 
 Kind = Literal[
     "options", "json", "call", "tools", "span", "regex", "grammar",
@@ -72,7 +72,7 @@ def _number_schema(kind: str, parts: list[Condition]) -> dict[str, Any]:
 def _listed(condition: Condition) -> tuple[str, ...] | None:
     """Texts among which are all the values, if there are finitely many."""
     match condition:
-        case Options(values):
+        case Options(values) | Restated(values):
             return values
         case Number("==", bound):
             return (str(bound),)
@@ -98,9 +98,9 @@ def _valid(
         return TRUE if counts_tokens else atom if with_predicates else Predicate.waived(atom)
 
     judges = [atom for atom in constraint.atoms if not isinstance(atom, Unknown)]
-    if len(judges) == 1 and isinstance(judges[0], Options):
+    is_bool = any(typed.name == "bool" for typed in constraint.types)
+    texts = tuple(text for text in texts if text in ("true", "false")) if is_bool else texts
+    if len(judges) == 1 and isinstance(getattr(judges[0], "shape", judges[0]), Options):
         return tuple(dict.fromkeys(texts))
     condition = constraint.condition.mapped(judged)
-    valid = [text for text in dict.fromkeys(texts) if condition.check(Standard(text), 0)]
-    is_bool = any(typed.name == "bool" for typed in constraint.types)
-    return tuple(text for text in valid if not is_bool or text.islower())
+    return tuple(text for text in dict.fromkeys(texts) if condition.check(Standard(text), 0))

@@ -74,8 +74,8 @@ def _atom(atom: Condition, text: str, tokens: int) -> ClauseState:
             spare = "" if high is None or is_final else f"{high - size} to spare"
             grows = f"{size} {unit[:-1] if size == 1 else unit}"
             return ClauseState("", atom.check(text, tokens), is_final, grows, spare)
-        case atoms.Options(values):
-            left = sum(value.startswith(text) for value in values)
+        case atoms.Options():
+            left = atom.count_beginning(text)
             shrinks = f"{left} option{'s' * (left != 1)} left"
             return ClauseState("", atom.check(text, tokens), not left, shrinks=shrinks)
         case atoms.Phrase(phrase, place):

@@ -13,7 +13,6 @@ from typing import Annotated, Any, Literal, NotRequired
 
 import docstring_parser
 import pydantic
-from typing_extensions import TypedDict
 
 from lmmagic.constraints import json_tree, python_types
 from lmmagic.errors import ConstraintError, LMMagicError
@@ -120,7 +119,7 @@ def tool_of(given: Function | Mapping[str, Any]) -> Tool:
         for p in parameters
         if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) and p.name not in settled
     }
-    arguments = TypedDict(name, fields)  # type: ignore[misc]
+    arguments = python_types.typed_dict(name, fields)
     return Tool(name, (docstring.description or "").strip(), arguments, given)
 
 
@@ -148,7 +147,7 @@ def _described(tool: Mapping[str, Any]) -> Tool:
 
 def _named_call(tool: Tool) -> Any:
     fields = {"name": Literal[tool.name], "arguments": tool.arguments_type}
-    call: Any = TypedDict(f"call_{tool.name}", fields)  # type: ignore[misc]
+    call = python_types.typed_dict(f"call_{tool.name}", fields)
     # The name comes first, so that the model chooses a tool before it chooses arguments.
     call.__pydantic_config__ = {"json_schema_extra": {json_tree.FIRST_KEYS: ["name"]}}
     return Annotated[call, pydantic.AfterValidator(lambda value: tool.call(value["arguments"]))]

@@ -31,13 +31,17 @@ class Vocabulary:
         self.pieces = pieces
         self.special = frozenset(special) | frozenset(end_tokens)
         self.end_tokens = list(end_tokens)
-        self._encode = encode = _exact(encode, pieces, self.special)
+        self._encode = _exact(encode, pieces, self.special)
         self._ordered = sorted(
             (token for token in range(len(pieces)) if token not in self.special),
             key=pieces.__getitem__,
         )
-        described = _ForLLGuidance(pieces, sorted(self.special), end_tokens[0], encode)
-        self.llguidance = llguidance.LLTokenizer(llguidance.TokenizerWrapper(described))
+
+    @cached_property
+    def llguidance(self) -> llguidance.LLTokenizer:
+        special, end = sorted(self.special), self.end_tokens[0]
+        described = _ForLLGuidance(self.pieces, special, end, self._encode)
+        return llguidance.LLTokenizer(llguidance.TokenizerWrapper(described))
 
     def __len__(self) -> int:
         return len(self.pieces)

@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterable
 from typing import NotRequired, TypedDict
 
+import llguidance
 import pydantic
 import pytest
 
@@ -14,7 +15,7 @@ from lmmagic.constraints.constraint import Clause, Constraint
 from lmmagic.constraints.hole_types import from_annotation
 from lmmagic.constraints.matcher import Matcher
 from lmmagic.constraints.vocabulary import byte_vocabulary
-from tests.constraints.writing import value
+from tests.constraints.writing import insisting, value
 
 
 @dataclasses.dataclass
@@ -105,3 +106,15 @@ class A:
 return type(X).__name__, type(X.b).__name__
 """
     assert lmmagic.run(source, model="random") == ("A", "B")
+
+
+def test_the_rows_of_a_batch_share_what_was_compiled(monkeypatch):
+    compiled, compile_ = [], llguidance.LLMatcher
+    monkeypatch.setattr(
+        llguidance, "LLMatcher", lambda *a, **k: compiled.append(a[1]) or compile_(*a, **k)
+    )
+    options = [f"option {n}" for n in range(50)]
+    query = lmmagic.query('"{row}A:[X]" where X in options', model=insisting("option 7"))
+    batch = query.map([{"row": row, "options": list(options)} for row in "abc"])
+    assert [result.X for result in batch] == ["option 7"] * 3
+    assert len(compiled) == len(set(compiled)) > 0

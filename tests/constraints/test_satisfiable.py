@@ -44,7 +44,12 @@ def test_a_valid_value_is_admitted(schema, wanted):
 
 
 @pytest.mark.parametrize(
-    ("pattern", "wanted"), [("tea|milk", '"coffee"'), ("^(?!admin)[a-z]{3,8}$", '"admin"')]
+    ("pattern", "wanted"),
+    [
+        ("tea|milk", '"coffee"'),
+        ("^tea$|^milk$", '"green tea"'),
+        ("^(?!admin)[a-z]{3,8}$", '"admin"'),
+    ],
 )
 def test_a_model_that_wants_another_string_still_matches_the_pattern(pattern, wanted):
     schema = {"type": "string", "pattern": pattern}

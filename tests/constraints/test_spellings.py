@@ -48,6 +48,8 @@ def same(found, expected):
         (int, " 12,34,567", 1234567),
         (int, " 1'250", 1250),
         (int, " 2.5 million people", 2500000),
+        (int, " $1.5M", 1500000),
+        (bool, " Yes, it is", True),
         (int, " 5 metres", 5),
         (int, " 5 mill", 5),
         (int, " 1, 2, 3", 1),
@@ -103,6 +105,11 @@ def test_within_json(kind, written, expected):
     assert same(value(record(kind), f'{{"x": {written}}}', text=written).x, expected)
 
 
+def test_a_quote_does_not_force_the_prompts_number():
+    assert value(record(int), '{"x": "36"}', text="It cost $5.").x == 36
+    assert value(record(int | None), '{"x": ""}', text="It cost $5.").x is None
+
+
 def test_compact_json_means_what_json_says():
     assert value(list[int], "[100,200,300]") == [100, 200, 300]
 
@@ -141,7 +148,7 @@ def test_the_model_restates_what_is_ambiguous(kind, wanted, restated, expected, 
     result = run_typed(kind, wanted, text=wanted, restated=restated, decoder=decoder)
     result = result[0] if isinstance(result, list) else result
     added, hole = result.attempts[-1].segments[-2:]
-    assert result.X == expected and "restated" in hole.notes[-1]
+    assert expected == result.X and "restated" in hole.notes[-1]
     assert added.kind == "added" and added.text.startswith(
         wanted.strip() if kind is int else wanted
     )
