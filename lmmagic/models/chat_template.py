@@ -173,8 +173,27 @@ def _calling() -> Message:
 
 def as_tools(functions: str) -> list[dict[str, Any]]:
     """A JSON list of functions' schemas, in the form that templates and chat APIs take."""
-    listed = json.loads(functions)
-    return [one if "function" in one else {"type": "function", "function": one} for one in listed]
+    tools = []
+    for listed in json.loads(functions):
+        function = listed.get("function", listed)
+        parameters = _as_trained(function.get("parameters", {"type": "object", "properties": {}}))
+        tools.append({"type": "function", "function": function | {"parameters": parameters}})
+    return tools
+
+
+def _as_trained(schema: Any) -> Any:
+    """The type first, and no titles. Shown pydantic's form, Granite quotes its arguments."""
+    if isinstance(schema, list):
+        return list(map(_as_trained, schema))
+    if not isinstance(schema, dict):
+        return schema
+    tidy = {"type": schema["type"]} if "type" in schema else {}
+    for key, value in schema.items():
+        if key in ("properties", "$defs"):
+            tidy[key] = {name: _as_trained(inner) for name, inner in value.items()}
+        elif key != "title":
+            tidy[key] = value if key in ("default", "const", "enum") else _as_trained(value)
+    return tidy
 
 
 class _Generation(jinja2.ext.Extension):

@@ -55,10 +55,12 @@ class Activation:
             yield part
             return
         value = self.interpreter.evaluate(part.expression)
-        if not messages.is_chat(value):
+        if isinstance(value, Text):  # from a query of lmmagic's own
+            yield value
+        elif messages.is_chat(value):
+            yield from messages.segments_of(value, part.source)
+        else:
             yield Text("inserted", self._spelt(part, value), part.source)
-            return
-        yield from messages.segments_of(value, part.source)
 
     def _spelt(self, part: Placeholder, value: Any) -> str:
         """In a batch, a row's empty cell must not become the text "None" or "nan"."""

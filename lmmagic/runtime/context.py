@@ -28,6 +28,11 @@ class ProgramContext:
         return self._run.text(self._running()[0])
 
     @property
+    def role(self) -> str:
+        """Of the turn that is being written. Empty before the first role tag."""
+        return next((s.text for s in reversed(self._running()[0]) if s.kind == "role"), "")
+
+    @property
     def num_calls(self) -> int:
         return self._run.usage.model_queries
 

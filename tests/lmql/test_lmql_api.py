@@ -9,6 +9,9 @@ import lmmagic
 from lmmagic import lmql
 from lmmagic.lmql.lib import tools
 from lmmagic.lmql.lib.actions import calc, inline_use, reAct, wiki
+from lmmagic.models.chat_template import from_jinja
+from lmmagic.models.prompting import PromptEncoder
+from tests.support.chat_templates import TEMPLATES
 from tests.support.toys import Toy, holes, scripted
 
 GREETING = "Hi"
@@ -212,6 +215,53 @@ def test_react():
     script = "Thought: add\nAction: calc(1 + 2)\nObservation: 3\nThought: done\nAnswer: 3\n"
     found = holes('"Q:[X]" where act(X, [calc])', after_manual(script), act=reAct, calc=calc)
     assert found["X"] == script.strip()
+
+
+def with_tool_format(*replies):
+    """A toy with a chat template for tools, which gives the replies in turn."""
+    opening = "<|start|>assistant\n<think>\n\n</think>\n\n"
+
+    def prefer(prompt):
+        reply = replies[min(prompt.count("<|start|>tool\n"), len(replies) - 1)]
+        return {reply[len(prompt.rpartition(opening)[2]) :][:1] or None: 10}
+
+    toy, template = Toy(prefer), from_jinja(TEMPLATES["switch"], "", "")
+    toy.encoder = PromptEncoder(toy.vocabulary, toy.vocabulary.encode, (), template, 0)
+    return toy
+
+
+def native_call(name, **arguments):
+    return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
+
+
+@pytest.mark.parametrize("prompt", ["Q: 6*7?\\nA:", "{:user}6*7?{:assistant}"])
+@pytest.mark.parametrize(
+    ("action", "retold"),
+    [
+        (inline_use, 'So <<calc("6*7") | 42>> <<share(a=42, b=0) | Error: division by zero>> 42.'),
+        (
+            reAct,
+            'Thought: So\nAction: calc("6*7")\nObservation: 42\n'
+            "Action: share(a=42, b=0)\nObservation: Error: division by zero\nAnswer: 42.",
+        ),
+    ],
+)
+def test_actions_call_in_the_model_s_own_format(prompt, action, retold):
+    async def divide(a: int, b: int):
+        return a / b
+
+    calls = "So\n" + native_call("calc", expression="6*7"), native_call("share", a=42, b=0)
+    toy, named = with_tool_format(*calls, "42."), {"calc": calc, "share": divide}
+    result = lmmagic.run(f'"{prompt}[X]" where act(X, named)', model=toy, act=action, named=named)
+    assert retold == result.X and result.prompt.endswith(retold) and "tools" not in result.prompt
+    assert f"{calls[0]}<|end|>\n<|start|>tool\n42<|end|>" in toy.prompts[-1]
+    assert '"description": "Evaluates an arithmetic expression."' in toy.prompts[-1]
+
+
+def test_native_calls_end_at_max_calls():
+    toy = with_tool_format(native_call("calc", expression="1"))
+    value = holes('"[X]" where act(X, [calc], max_calls=2)', toy, act=reAct, calc=calc)["X"]
+    assert value.count("Action:") == 2 and "\nAnswer:" in value
 
 
 def test_a_model_that_only_calls_tools_is_stopped():

@@ -177,6 +177,15 @@ def test_tools_and_calls_take_the_model_s_format(template, markup):
     assert encoder.text([*segments_of(HISTORY[:2], ""), Hole("A", "!")]).endswith(call + "!")
 
 
+def test_a_tool_s_schema_is_shown_as_models_were_trained_on_it():
+    fields = {"title": {"default": {"title": 1}, "title": "Title", "type": "object"}}
+    tool = ADD | {"parameters": {"properties": fields, "title": "add", "type": "object"}}
+    shown = (
+        '{"type": "object", "properties": {"title": {"type": "object", "default": {"title": 1}}}}'
+    )
+    assert shown in chat_encoder("switch").text([*ASKED, Text("tools", json.dumps([tool]))])
+
+
 def test_a_template_without_tools_reads_them_in_place():
     encoder = chat_encoder("trims")
     assert not encoder.takes_tools and encoder.call_markup is None
