@@ -137,5 +137,5 @@ def test_the_code_of_an_embedder_that_a_store_names_is_not_run(mark, tmp_path):
 def test_passages_are_text_to_every_stage(toy, code, tmp_path):
     store = rag.Store(tmp_path / "store", hashed_words)
     store.add([{"title": code, "text": code}])
-    answer = rag.Answerer()(question=code, passages=store.search("open"))
+    answer = rag.Answerer(reranker=None, reader=None)(question=code, passages=store.search("open"))
     assert not answer.fallback and toy.prompts[-1].count(code) == 3

@@ -9,7 +9,7 @@ from typing import Any
 
 import dspy
 
-HELD_OUT_FROM = 60  # earlier questions chose the pipeline's weights, and teach the compiled one
+HELD_OUT_FROM = 20  # earlier questions chose the thresholds, and teach the compiled one
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Corpus:
     documents: list[dict[str, Any]]
     examples: list[dspy.Example]
     schema: dict[str, Any]
-    instruction: str = ""  # added to the answer stage's own
+    key: str  # the field of a document by which an example names its supporting passages
 
 
 def _example(question: str, answer: str, supporting: list[str]) -> dspy.Example:
@@ -32,6 +32,7 @@ def hotpotqa(data: Path) -> Corpus:
         [{"title": title, "text": "".join(text)} for row in rows for title, text in row["context"]],
         [_example(r["question"], r["answer"], [t for t, _ in r["supporting_facts"]]) for r in rows],
         {"properties": {"title": {"type": "string", "description": "the name of the subject"}}},
+        "title",
     )
 
 
@@ -44,6 +45,4 @@ def pubmedqa(data: Path) -> Corpus:
         documents += [{"id": id, "text": text, "topic": row["MESHES"]} for id, text in sections]
         examples.append(_example(row["QUESTION"], row["final_decision"], ids))
     topic = {"type": "string", "description": "the disease or treatment"}
-    return Corpus(
-        documents, examples, {"properties": {"topic": topic}}, " Answer yes, no or maybe."
-    )
+    return Corpus(documents, examples, {"properties": {"topic": topic}}, "id")

@@ -1,4 +1,8 @@
-"""python -m benchmarks.rag.quality --data DIR: recall and answer scores. A run can be resumed."""
+"""python -m benchmarks.rag.quality --data DIR: refusals, answers and recall. It can be resumed.
+
+Each set gives 100 questions, and every second one has its supporting passages removed from the
+store. Seconds are the process's CPU time, so set OMP_NUM_THREADS=1 to compare them.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +11,6 @@ import json
 import statistics
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -16,110 +19,94 @@ import dspy
 import lmmagic
 from benchmarks.rag import corpora
 from lmmagic import rag
-from lmmagic.rag import metrics, retrieval, terms
+from lmmagic.rag import metrics
 
 RESULTS = Path(__file__).parents[1] / "results" / "rag"
-K, TAUGHT_FROM, THREADS = 5, 8, 4
-ROWS = ("bm25", "vector", "hybrid", "pipeline", "compiled")
+K, TAUGHT_FROM = 5, 8
+Row = dict[str, Any]
 
 
-def new_pipeline(store: rag.Store, corpus: corpora.Corpus) -> rag.Pipeline:
-    pipeline = rag.Pipeline(store, corpus.schema, k=K)
-    signature = pipeline.answerer.respond.signature
-    instructions = signature.instructions + corpus.instruction
-    pipeline.answerer.respond.signature = signature.with_instructions(instructions)
-    return pipeline
+def measured(pipeline: rag.Pipeline, example: Any) -> Row:
+    started = time.process_time()
+    found = pipeline(example.question)
+    seconds = time.process_time() - started
+    (hybrid,) = (one for one in found.searches if one.origin == "question")
+    return {
+        "answer": found.answer,
+        "written": found.overruled or found.answer,
+        "support": found.evidence.support,
+        "refused": not found.answered,
+        "expanded": 1 not in found.skipped,
+        "F1": metrics.f1(example, found),
+        "recall": metrics.passage_recall(example, found),
+        "hybrid recall": metrics.passage_recall(
+            example, dspy.Prediction(passages=hybrid.passages[:K])
+        ),
+        "seconds": seconds,
+    }
 
 
-def compiled(store: rag.Store, corpus: corpora.Corpus, path: Path) -> rag.Pipeline:
-    pipeline = new_pipeline(store, corpus)
-    if not path.exists():
-        taught = lmmagic.bootstrap(
-            pipeline, corpus.examples[:TAUGHT_FROM], metrics.exact_match, max_demos=2
-        )
-        taught.save(path)
-    pipeline.load(path)
-    return pipeline
+def resumed(path: Path, examples: list[Any], made: Callable[[], rag.Pipeline]) -> list[Row]:
+    rows = [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+    if len(rows) < len(examples):
+        pipeline = made()
+        for example in examples[len(rows) :]:
+            rows.append(measured(pipeline, example))
+            with path.open("a") as file:
+                print(json.dumps(rows[-1]), file=file)
+    return rows[: len(examples)]
 
 
-def is_well_formed(found: Any, pipeline: rag.Pipeline) -> bool:
-    queries = [found.rewritten_query, *found.sub_queries]
-    stated = [(q, v) for q, m in zip(queries, found.metadata, strict=True) for v in m.values()]
-    return (
-        not found.fallbacks
-        and 5 <= len(queries[0].split()) <= 15
-        and len({query.lower() for query in queries[1:]})
-        == pipeline.splitter.count_for(found.question)
-        and all(5 <= len(query.split()) <= 12 for query in queries[1:])
-        and all(terms.mentions(query, value) for query, value in stated)
-    )
+def report(name: str, rows: list[Row]) -> None:
+    shares = ("refused", "expanded", "F1", "recall", "hybrid recall")
+    cells = [f"{key} {100 * statistics.fmean(row[key] for row in rows):.1f}" for key in shares]
+    seconds = statistics.median(row["seconds"] for row in rows)
+    print(f"{name} ({len(rows)}): {', '.join(cells)}, median {seconds:.1f} s", flush=True)
 
 
-def scores(row: str, pipeline: rag.Pipeline, example: Any, answers: bool) -> dict[str, float]:
-    def recall(passages: Any) -> float:
-        return metrics.passage_recall(example, dspy.Prediction(passages=passages))
+class Trial:
+    """One data set, in a store that lacks the passages of every second question."""
 
-    found = {}
-    if row in rag.base_store.MODES:
-        passages = pipeline.store.search(example.question, k=K, mode=row)
-    else:
-        state = pipeline.retrieve(example.question)
-        passages = state.passages
-        unlinked = [search for search in state.searches if search.origin != "link"]
-        found["recall without links"] = recall(retrieval.fused(unlinked, K))
-        found["well-formed"] = is_well_formed(state, pipeline)
-    if answers:
-        answer = pipeline.answerer(question=example.question, passages=passages)
-        found |= {
-            "exact match": metrics.exact_match(example, answer),
-            "F1": metrics.f1(example, answer),
-        }
-    return {"recall": recall(passages), **found}
+    def __init__(self, name: str, corpus: corpora.Corpus, count: int) -> None:
+        self.name, self.corpus, self.folder = name, corpus, RESULTS / name
+        examples = corpus.examples[corpora.HELD_OUT_FROM :][:count]
+        self.kept, self.removed = examples[::2], examples[1::2]
+        self.store = rag.Store(self.folder / "store")
+        if not len(self.store):
+            self.store.add(corpus.documents, progress=False)
+        self.store.remove({corpus.key: [id for one in self.removed for id in one.supporting]})
 
+    def run(self, label: str, examples: list[Any], made: Callable[[], rag.Pipeline]) -> None:
+        report(f"{self.name}, {label}", resumed(self.folder / f"{label}.jsonl", examples, made))
 
-def resumed(path: Path, count: int, one: Callable[[int], Any], deadline: float) -> list[Any]:
-    done = json.loads(path.read_text()) if path.exists() else []
-    with ThreadPoolExecutor(THREADS) as pool:
-        while len(done) < count:
-            if time.monotonic() > deadline:
-                raise SystemExit("Out of time. Run the command again to go on.")
-            done += pool.map(one, range(len(done), min(len(done) + THREADS, count)))
-            path.write_text(json.dumps(done))
-    return done[:count]
+    def default(self) -> rag.Pipeline:
+        return rag.Pipeline(self.store, k=K)
+
+    def with_all_stages(self) -> rag.Pipeline:
+        return rag.Pipeline(self.store, self.corpus.schema, k=K, expand="always")
+
+    def compiled(self) -> rag.Pipeline:
+        examples = self.corpus.examples[:TAUGHT_FROM]
+        return lmmagic.bootstrap(self.default(), examples, metrics.exact_match, max_demos=2)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--questions", type=int, default=60, help="for recall")
-    parser.add_argument("--answers", type=int, default=24, help="of those, how many are answered")
-    parser.add_argument("--minutes", type=float, default=float("inf"))
+    parser.add_argument("--questions", type=int, default=100, help="of each set")
+    parser.add_argument("--variants", type=int, default=20, help="HotpotQA questions for each")
     arguments = parser.parse_args()
-    deadline = time.monotonic() + 60 * arguments.minutes
-    columns = ("recall", "recall without links", "exact match", "F1", "well-formed")
-    print(f"| Data | Retrieval | {' | '.join(columns)} |\n{'|---' * 7}|")
-    for read in corpora.hotpotqa, corpora.pubmedqa:
-        corpus, folder = read(arguments.data), RESULTS / read.__name__
-        store = rag.Store(folder / "store")
-        store.add(corpus.documents, progress=False)
-        examples = corpus.examples[corpora.HELD_OUT_FROM :]
-        for row in ROWS:
-            is_compiled = row == "compiled"
-            pipeline = (
-                compiled(store, corpus, folder / "taught.json")
-                if is_compiled
-                else new_pipeline(store, corpus)
-            )
-
-            def one(
-                index: int, row: str = row, pipeline: Any = pipeline, examples: Any = examples
-            ) -> Any:
-                return scores(row, pipeline, examples[index], index < arguments.answers)
-
-            done = resumed(folder / f"{row}.json", arguments.questions, one, deadline)
-            listed = ([found[column] for found in done if column in found] for column in columns)
-            cells = (f"{100 * statistics.fmean(values):.1f}" if values else "" for values in listed)
-            print(f"| {read.__name__} | {row} | {' | '.join(cells)} |", flush=True)
+    hotpot, pubmed = (
+        Trial(read.__name__, read(arguments.data), arguments.questions)
+        for read in (corpora.hotpotqa, corpora.pubmedqa)
+    )
+    for trial in hotpot, pubmed:
+        trial.run("kept", trial.kept, trial.default)
+        trial.run("removed", trial.removed, trial.default)
+    if some := hotpot.kept[: arguments.variants]:
+        hotpot.run("kept", some, hotpot.default)
+        hotpot.run("all stages", some, hotpot.with_all_stages)
+        hotpot.run("compiled", some, hotpot.compiled)
 
 
 if __name__ == "__main__":

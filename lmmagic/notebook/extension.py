@@ -8,7 +8,7 @@ from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
 
-from lmmagic.notebook import help
+from lmmagic.notebook import help, stages
 from lmmagic.notebook.completion import matcher_for
 from lmmagic.notebook.failures import note_outcome
 from lmmagic.notebook.header import late_header, magic_cell
@@ -23,6 +23,7 @@ def load(shell: InteractiveShell) -> None:
         shell.Completer.custom_matchers.append(matcher_for(shell))
         shell.events.register("post_run_cell", note_outcome)
         _show_tables(shell)
+        stages.watch(shell)
 
 
 def _show_tables(shell: Any) -> None:

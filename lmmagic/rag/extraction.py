@@ -17,6 +17,7 @@ from lmmagic.rag.stage import STAGE_FAILURES, Stage, reason, using, with_demos
 TYPES = ("string", "number", "boolean")
 _ABSENT = ("none", "null", "n/a", "unknown", "not stated", "not specified", "not mentioned")
 _NUMBER = r" ?-?\d+(?:,\d{3})*(?:\.\d+)?"
+_LONGEST_VALUE = 8  # words
 _INSTRUCTIONS = "Copy each field's value from the text. Write none if the text does not state it."
 
 
@@ -37,7 +38,7 @@ class _Property:
         elif self.type == "number":
             stated = f"({value} in text and REGEX({self.field}, {_NUMBER!r}))"
         else:
-            stated = f"({value} in text and len(WORDS({self.field})) <= 8)"
+            stated = f"({value} in text and len(WORDS({self.field})) <= {_LONGEST_VALUE})"
         return f"{value}.lower() in {_ABSENT!r} or {stated}"
 
     def value(self, written: str, text: str) -> Any:
@@ -82,6 +83,19 @@ class MetadataExtractor(Stage):
         nothing = {one.field: _ABSENT[0] for one in self._properties}
         predictor = dspy.Predict(dspy.make_signature(fields, _INSTRUCTIONS))
         self.extract = with_demos(predictor, {"text": "tell me more about this", **nothing})
+
+    def candidates(self, text: str) -> dict[str, list[Any]]:
+        """For each property, all that could be extracted from the text. No model is asked."""
+        words = text.split()
+        runs = (words[i : i + n] for i in range(len(words)) for n in range(1, _LONGEST_VALUE + 1))
+        phrases = {re.sub(r"['’]s\W*$", "", " ".join(run)) for run in runs}
+        phrases |= {phrase.strip("()“”\"'.,;:?!") for phrase in phrases}
+        found = {}
+        for one in self._properties:
+            written = one.enum or (("true", "false") if one.type == "boolean" else sorted(phrases))
+            values = (one.value(phrase, text) for phrase in written)
+            found[one.key] = [value for value in values if value is not None]
+        return {key: values for key, values in found.items() if values}
 
     def forward(self, text: str) -> Any:
         try:

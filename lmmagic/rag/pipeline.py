@@ -3,29 +3,40 @@
 from __future__ import annotations
 
 import importlib
+import threading
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 import dspy
 
-from lmmagic import limits
+from lmmagic import limits, progress
 from lmmagic.arguments import require_number
 from lmmagic.errors import OptionError
+from lmmagic.models.reading import DEFAULT_READER, DEFAULT_RERANKER, Reader, Reranker
 from lmmagic.rag import retrieval
-from lmmagic.rag.answering import Answerer
+from lmmagic.rag.answering import EVIDENCE_WORDS, MIN_SUPPORT, Answerer
 from lmmagic.rag.extraction import MetadataExtractor
 from lmmagic.rag.queries import QueryRewriter, SubQueryGenerator
-from lmmagic.rag.records import Fallback, Search, Searchable
+from lmmagic.rag.records import Fallback, Searchable
 from lmmagic.rag.stage import Stage
+
+EXPANSIONS = ("auto", "always", "never")
+_NEAR_MISS = 3.0  # of support. From further off, other wordings of the question do not help.
 
 
 class Prediction(dspy.Prediction):
     """An answer with every stage's state. A notebook shows it stage by stage."""
 
+    def __str__(self) -> str:
+        if "answer" not in self:
+            return str(self.passages)
+        return str(self.answer) if self.answered else "(not found)"
+
     def __repr__(self) -> str:
-        shown = {key: value for key, value in self.items() if key != "searches"}
+        hidden = ("searches", "evidence", "skipped", "min_support")
+        shown = {key: value for key, value in self.items() if key not in hidden}
         for key in {"passages", "citations"} & shown.keys():
             shown[key] = [str(passage)[:40] for passage in shown[key]]
         return repr(dspy.Prediction(**shown))
@@ -38,7 +49,10 @@ class Prediction(dspy.Prediction):
 
 
 class Pipeline(Stage):
-    """`k` passages reach the answer. With no `schema`, stage 3 has nothing to extract."""
+    """`k` passages reach the answer. With no `schema`, stage 3 has nothing to extract.
+
+    Stages 1 and 2 run by `expand`: "auto" is only if the question's own search nearly suffices.
+    """
 
     def __init__(
         self,
@@ -46,74 +60,143 @@ class Pipeline(Stage):
         schema: Mapping[str, Any] | None = None,
         *,
         k: int = 5,
+        expand: Literal["auto", "always", "never"] = "auto",
         chain_of_thought: bool = False,
         sub_queries: tuple[int, int] = (2, 5),
         extractor_lm: Any = None,
         follow_links: bool = True,
+        reranker: str | Reranker | None = DEFAULT_RERANKER,
+        reader: str | Reader | None = DEFAULT_READER,
+        min_support: float = MIN_SUPPORT,
+        evidence_words: int = EVIDENCE_WORDS,
     ) -> None:
         super().__init__()
         if not callable(getattr(store, "search", None)):
             raise OptionError(f"Pipeline takes a store, as in Store('folder'), not {store!r:.60}.")
         require_number("k", k, Integral, 1, limits.PIPELINE_PASSAGES)
+        if expand not in EXPANSIONS:
+            raise OptionError(f"expand is one of {', '.join(EXPANSIONS)}, not {expand!r:.60}.")
         if not (isinstance(sub_queries, tuple | list) and len(sub_queries) == 2):
             raise OptionError(
                 f"sub_queries is the fewest and the most, as (2, 5), not {sub_queries}."
             )
-        self.store, self.k, self.follow_links = store, k, follow_links
+        self.store, self.k, self.expand, self.follow_links = store, k, expand, follow_links
         self.rewriter = QueryRewriter(chain_of_thought)
         self.splitter = SubQueryGenerator(*sub_queries)
         self.extractor = None if schema is None else MetadataExtractor(schema, extractor_lm)
-        self.answerer = Answerer()
+        self.answerer = Answerer(reranker, reader, min_support, evidence_words)
 
     def retrieve(self, question: str) -> Prediction:
         """Stages 1 to 4."""
-        if not isinstance(question, str) or not question.strip():
-            raise OptionError(f"A question is a string with some text, not {question!r:.60}.")
-        rewritten, split = self.rewriter(question=question), self.splitter(question=question)
-        queries = [rewritten.rewritten_query, *split.sub_queries]
-        extracted = [self.extractor(text=query) for query in queries] if self.extractor else []
-        stages = [(1, rewritten), (2, split), *((3, one) for one in extracted)]
-        fallbacks = [Fallback(number, one.fallback) for number, one in stages if one.fallback]
-        metadata = [one.metadata for one in extracted] or [{} for _ in queries]
-        searches = self._search(question, queries, metadata)
-        passages = retrieval.fused(searches, self.k)
-        if not passages:
-            fallbacks.append(
-                Fallback(4, "The store gave no passages, so nothing supports the answer.")
-            )
-        return Prediction(
-            question=question,
-            rewritten_query=queries[0],
-            sub_queries=queries[1:],
-            metadata=metadata,
-            searches=searches,
-            passages=passages,
-            fallbacks=fallbacks,
-        )
-
-    def _search(self, question: str, queries: list[str], metadata: list[Any]) -> list[Search]:
-        main = retrieval.search(self.store, queries[0], "rewrite", metadata[0], self.k)
-        # A filter that fills the context alone, as a year may and a title cannot, binds them all.
-        shared = main.filters if len(main.passages) == self.k else {}
-        searches = [
-            retrieval.search(self.store, question, "question", shared, self.k),
-            main,
-            *(
-                retrieval.search(self.store, query, "sub-query", {**shared, **own}, self.k)
-                for query, own in zip(queries[1:], metadata[1:], strict=True)
-            ),
-        ]
-        if shared:
-            searches.append(retrieval.named(self.store, question, self.k))
-        if self.follow_links:
-            searches += list(retrieval.links(self.store, question, searches, shared))
-        return searches
+        return self._run(question, answers=False)
 
     def forward(self, question: str) -> Prediction:
-        found = self.retrieve(question)
-        answered = self.answerer(question=question, passages=found.passages)
+        return self._run(question, answers=True)
+
+    def _run(self, question: str, answers: bool) -> Prediction:
+        if not isinstance(question, str) or not question.strip():
+            raise OptionError(f"A question is a string with some text, not {question!r:.60}.")
+        if len(question) > limits.QUESTION_CHARACTERS:
+            raise OptionError(f"A question has at most {limits.QUESTION_CHARACTERS:,} characters.")
+        found = Prediction(
+            question=question,
+            rewritten_query=question,
+            sub_queries=[],
+            metadata=[],
+            searches=[],
+            passages=[],
+            skipped={},
+            fallbacks=[],
+            min_support=self.answerer.min_support,
+        )
+        # Calls in other threads would draw over each other.
+        is_shown = progress.watchers and threading.current_thread() is threading.main_thread()
+        try:
+            for stage in self._stages(found, answers):
+                if is_shown:
+                    progress.show(Prediction(**found, running=stage))
+        finally:
+            if is_shown:
+                progress.show(None)
+        return found
+
+    def _stages(self, found: Prediction, answers: bool) -> Iterator[int]:
+        """Fills in the prediction, and yields each stage's number before it runs."""
+        question, relevance = found.question, self.answerer.relevance(found.question)
+        searching = retrieval.Retrieval(self.store, question, self.k, relevance, self.follow_links)
+
+        def rank() -> None:
+            found.searches = searching.searches()
+            found.passages = retrieval.fused(found.searches, self.k)
+            found.evidence = self.answerer.evidence(found.passages, relevance)
+
+        found.skipped[3] = "no schema"
+        if self.extractor:
+            found.skipped[3] = "the question has no value that the store has"
+            yield 3
+        stated = self._stated(question, found)
+        yield 4
+        searching.begin(stated)
+        if self.expand != "always":
+            rank()
+        if why := self._why_not_expand(found):
+            found.skipped |= {1: why, 2: why}
+        else:
+            yield 1
+            found.rewritten_query = _noted(
+                1, self.rewriter(question=question), found
+            ).rewritten_query
+            searching.add(found.rewritten_query, "rewrite", stated)
+            yield 2
+            found.sub_queries = _noted(2, self.splitter(question=question), found).sub_queries
+            yield 4
+            for query in found.sub_queries:
+                searching.add(query, "sub-query", self._stated(query, found))
+            rank()
+        if not found.passages:
+            found.fallbacks.append(Fallback(4, "The store gave no passages."))
+        if answers:
+            yield 5
+            self._answer(found)
+
+    def _why_not_expand(self, found: Prediction) -> str | None:
+        if self.expand != "auto":
+            return None if self.expand == "always" else 'expand="never"'
+        shortfall = self.answerer.shortfall(found.evidence)
+        if shortfall > _NEAR_MISS or not found.passages:
+            return "nothing in the store comes near the question"
+        return None if shortfall else "the question's own search was enough"
+
+    def _stated(self, query: str, found: Prediction) -> dict[str, Any]:
+        """Stage 3. The model is asked only if it could find a filter that matches something."""
+        stated = {}
+        if self.extractor and retrieval.has_any(
+            self.store, query, self.extractor.candidates(query)
+        ):
+            found.skipped.pop(3, None)
+            stated = _noted(3, self.extractor(text=query), found).metadata
+        found.metadata.append(stated)
+        return stated
+
+    def _answer(self, found: Prediction) -> None:
+        given = {name: found[name] for name in ("question", "passages", "evidence")}
+        answered = _noted(5, self.answerer(**given), found)
         if answered.fallback:
-            found.fallbacks.append(Fallback(5, answered.fallback))
             warnings.warn(f"The pipeline has no answer. {answered.fallback}", stacklevel=2)
-        outputs = {name: answered[name] for name in ("reasoning", "answer", "citations")}
-        return Prediction(**found, **outputs)
+        for name in "answer", "answered", "citations", "reasoning", "overruled":
+            found[name] = answered[name]
+
+    def load_state(self, state: dict[str, Any], **options: Any) -> None:
+        """DSPy matches saved fields by position, and a saved answer stage may have more of them."""
+        if saved := state.get(name := "answerer.respond"):
+            fields = saved["signature"]["fields"]
+            if len(fields) == 5:  # context, question, reasoning, answer, citations
+                signature = {**saved["signature"], "fields": [*fields[:2], fields[3]]}
+                state = {**state, name: {**saved, "signature": signature}}
+        super().load_state(state, **options)
+
+
+def _noted(stage: int, output: Any, found: Prediction) -> Any:
+    if output.fallback:
+        found.fallbacks.append(Fallback(stage, output.fallback))
+    return output

@@ -19,6 +19,12 @@ class Passage:
     file: Path | None = None  # the one that it was read from, whatever the metadata says
     headings: tuple[str, ...] = ()  # those that it stands under, the outermost first
     page: int | None = None  # of a PDF, or the number of a slide
+    # In a citation: where in the text the words stand that bear the answer out.
+    spans: tuple[tuple[int, int], ...] = field(default=(), compare=False)
+
+    @property
+    def quote(self) -> str:
+        return " … ".join(self.text[start:end] for start, end in self.spans)
 
     @property
     def heading(self) -> str:
@@ -57,10 +63,11 @@ class Searchable(Protocol):
 @dataclass(frozen=True)
 class Search:
     query: str
-    origin: str  # "question", "rewrite", "sub-query", "title" or "link"
+    origin: str  # "question", "filter", "rewrite", "sub-query", "title", "reranker" or "link"
     filters: dict[str, Any]  # as applied
     relaxed: dict[str, Any]  # those that were dropped, since nothing matched
     passages: list[Passage]
+    weight: float = 1.0  # in the fusion of ranks
 
 
 @dataclass(frozen=True)

@@ -9,66 +9,107 @@ from typing import Any
 
 from lmmagic.dspy import once
 from lmmagic.rag import terms
+from lmmagic.rag.evidence import Relevance
 from lmmagic.rag.records import Passage, Passages, Search, Searchable
 
-# The question counts most, so that a poor rewrite can add to its passages but hardly oust them.
-WEIGHTS = {"question": 1.0, "rewrite": 0.3, "sub-query": 0.3, "link": 0.8, "title": 3.0}
-_LINKED_FROM = 2
+# The first counts most, so that a poor rewrite can add passages but hardly oust them.
+_MAIN_WEIGHT, _OTHER_WEIGHT, _TITLE_WEIGHT = 1.0, 0.3, 3.0
+_LINK_WEIGHTS = (0.7, 0.35)  # from the best passage, and from the next
+_CANDIDATES = 10  # that the reranker gets from the question's own search
 _NAMES_IN_A_LINK = 6
 _PASSAGES_OF_A_LINK = 3
 
 
-def search(store: Searchable, query: str, origin: str, filters: dict[str, Any], k: int) -> Search:
-    """Filters that match nothing together are dropped, the last first, until something does."""
-    applied = dict(filters)
-    while not (found := once(_found, store, query, k, applied)) and applied:
-        applied = dict(list(applied.items())[:-1])
-    relaxed = {key: value for key, value in filters.items() if key not in applied}
-    return Search(query, origin, applied, relaxed, found)
+class Retrieval:
+    """The searches for one question. More queries can be added, and the ranking made again."""
+
+    def __init__(
+        self, store: Searchable, question: str, k: int, relevance: Relevance, follow_links: bool
+    ) -> None:
+        self._store, self._question, self._k = store, question, k
+        self._relevance, self._follow_links = relevance, follow_links
+        self._written: list[Search] = []
+        self._binding: dict[str, Any] = {}
+
+    def begin(self, filters: dict[str, Any]) -> None:
+        """Search for the question itself, with the filters that it states."""
+        wanted = max(self._k, _CANDIDATES) if self._relevance.has_model else self._k
+        found = self._search(self._question, "question", filters, wanted)
+        # A filter that fills the context alone, as a year may and a title cannot, binds them all.
+        if found.filters and len(found.passages) >= self._k:
+            self._binding = found.filters
+            self._written.append(self._named())
+        elif found.filters:
+            self._written.append(replace(found, origin="filter", weight=_MAIN_WEIGHT))
+            found = self._search(self._question, "question", {}, wanted)
+        weight = _OTHER_WEIGHT if self._relevance.has_model else _MAIN_WEIGHT
+        self._written.insert(0, replace(found, weight=weight))
+
+    def add(self, query: str, origin: str, filters: dict[str, Any]) -> None:
+        self._written.append(self._search(query, origin, {**self._binding, **filters}, self._k))
+
+    def searches(self) -> list[Search]:
+        """Those so far, then the reranker's order of what they found, then the links."""
+        searches = list(self._written)
+        if self._relevance.has_model:
+            pool = list({p.id: p for one in searches for p in one.passages}.values())
+            scores = self._relevance(list(map(str, pool)))
+            scored = (replace(p, score=score) for p, score in zip(pool, scores, strict=True))
+            ranked = sorted(scored, key=lambda passage: -passage.score)
+            searches.append(Search(self._question, "reranker", {}, {}, ranked, _MAIN_WEIGHT))
+        return searches + (list(self._links(searches)) if self._follow_links else [])
+
+    def _search(self, query: str, origin: str, filters: dict[str, Any], k: int) -> Search:
+        """Filters that match nothing together are dropped, the last first, until something does."""
+        applied = dict(filters)
+        while not (found := once(_found, self._store, query, k, applied)) and applied:
+            applied = dict(list(applied.items())[:-1])
+        relaxed = {key: value for key, value in filters.items() if key not in applied}
+        return Search(query, origin, applied, relaxed, found, _OTHER_WEIGHT)
+
+    def _named(self) -> Search:
+        """The passages whose titles the question names, which no filter may hide."""
+        found = self._search(self._question, "title", {}, self._k)
+        titled = (p for p in found.passages if p.metadata.get("title"))
+        named = [p for p in titled if terms.mentions(self._question, str(p.metadata["title"]))]
+        return replace(found, passages=named, weight=_TITLE_WEIGHT)
+
+    def _links(self, searches: Sequence[Search]) -> Iterator[Search]:
+        """A second hop: the new names in a best passage, with what it leaves of the question.
+
+        The passage on a book names its author, whom no query written beforehand could know.
+        """
+        for passage, weight in zip(
+            fused(searches, len(_LINK_WEIGHTS)), _LINK_WEIGHTS, strict=False
+        ):
+            known = f"{self._question} {passage.heading}".lower()
+            entities = terms.entities(passage.text)
+            names = [name for name in entities if name[0].isalpha() and name.lower() not in known]
+            words = terms.key_words(self._question)
+            unmet = [word for word in words if word.lower() not in str(passage).lower()]
+            if names:
+                query = " ".join([*names[:_NAMES_IN_A_LINK], *unmet])
+                found = self._search(query, "link", self._binding, _PASSAGES_OF_A_LINK + 1)
+                others = [other for other in found.passages if other.id != passage.id]
+                yield replace(found, passages=others[:_PASSAGES_OF_A_LINK], weight=weight)
 
 
 def _found(store: Searchable, query: str, k: int, filters: dict[str, Any]) -> list[Passage]:
     return list(store.search(query, k=k, filters=filters or None))
 
 
-def named(store: Searchable, question: str, k: int) -> Search:
-    """The passages whose titles the question names, which no filter may hide."""
-    found = search(store, question, "title", {}, k)
-    titled = (p for p in found.passages if p.metadata.get("title"))
-    return replace(
-        found, passages=[p for p in titled if terms.mentions(question, str(p.metadata["title"]))]
-    )
-
-
-def links(
-    store: Searchable, question: str, searches: Sequence[Search], filters: dict[str, Any]
-) -> Iterator[Search]:
-    """A second hop: the new names in a best passage, with what it leaves of the question.
-
-    The passage on a book names its author, whom no query written beforehand could know.
-    """
-    for passage in fused(searches, _LINKED_FROM):
-        known = f"{question} {passage.metadata.get('title', '')}".lower()
-        names = [
-            n for n in terms.entities(passage.text) if n[0].isalpha() and n.lower() not in known
-        ]
-        unmet = [
-            word for word in terms.key_words(question) if word.lower() not in str(passage).lower()
-        ]
-        if names:
-            query = " ".join([*names[:_NAMES_IN_A_LINK], *unmet])
-            found = search(store, query, "link", filters, _PASSAGES_OF_A_LINK + 1)
-            others = [other for other in found.passages if other.id != passage.id]
-            yield replace(found, passages=others[:_PASSAGES_OF_A_LINK])
+def has_any(store: Searchable, query: str, values: dict[str, list[Any]]) -> bool:
+    """Whether some passage has one of these values under its key."""
+    return any(once(_found, store, query, 1, {key: some}) for key, some in values.items())
 
 
 def fused(searches: Sequence[Search], k: int) -> Passages:
-    """Each passage once, by its weighted reciprocal ranks. Ties keep the searches' order."""
+    """Each text once, by its weighted reciprocal ranks. Ties keep the searches' order."""
     scores: defaultdict[str, float] = defaultdict(float)
     passages: dict[str, Passage] = {}
     for one in searches:
         for rank, passage in enumerate(one.passages, 1):
-            scores[passage.id] += WEIGHTS[one.origin] / rank
-            passages.setdefault(passage.id, passage)
-    best = sorted(passages, key=lambda id: -scores[id])[:k]
-    return Passages(replace(passages[id], score=scores[id]) for id in best)
+            scores[str(passage)] += one.weight / rank
+            passages.setdefault(str(passage), passage)
+    best = sorted(passages, key=lambda text: -scores[text])[:k]
+    return Passages(replace(passages[text], score=scores[text]) for text in best)

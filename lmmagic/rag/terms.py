@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import re
+import unicodedata
+from collections.abc import Iterable
+from typing import Literal
 
 _STOP_WORDS = """
     a about also an and any are as at be been between both but by can compare could did do does
@@ -13,6 +17,26 @@ _STOP_WORDS = """
 STOP_WORDS = frozenset(_STOP_WORDS.split())
 _WORD = re.compile(r"(?:(?<![\w-])-(?=\d))?\w+(?:[-.,'’&/]\w+)*(?:\+\+|#)?")
 _JOINERS = ("of", "the", "de", "la", "von", "van", "der", "for")
+_STEM = 5  # letters
+_WH = r"\b(what|which|who|whom|whose|when|where|why|how)\b"
+_ASKS_OPENLY = re.compile(
+    r"((in|on|at|to|of|for|by|from|with) )?(and )?(what|how|which|who|whom|whose|when|where|why)\b"
+    r"|(can|could|would|will|do) you (please )?(tell|say|know|give|name|list|explain|find|show)\b"
+    r"(?!.*\b(if|whether)\b)",
+    re.IGNORECASE,
+)
+_VERB = r"(am|is|are|was|were|do|does|did|has|have|had|can|could|may|must|shall|should|will|would)"
+_AUXILIARY = re.compile(rf"{_VERB}(n?['’]t)?\s", re.IGNORECASE)
+_CONDITION = re.compile(rf"when (?!{_VERB}\b)", re.IGNORECASE)  # "When it rains, is it open?"
+_ASKS_TO_CHOOSE = r"(which|who|what (came|\w+ (first|more|\w+er))|out of|between|.*, (which|who))\b"
+_SENTENCE_END = re.compile(
+    r"(?<!\b[A-Z])(?<!\b[A-Z][a-z])(?<!\bMrs)(?<!\bvs)(?<!\be\.g)(?<!\bi\.e)(?<!^\d)"
+    r"[.!?][\"”’)]?\s(?=\s*[^a-z\s])|[。！？]|\n(?![a-z])|(?<=[.!?\n])\n",
+    re.MULTILINE,
+)
+_TRIMMED = re.compile(r"\S(.*\S)?", re.DOTALL)
+
+AnswerKind = Literal["yes or no", "phrase", "either"]
 
 
 def key_words(text: str) -> list[str]:
@@ -56,3 +80,58 @@ def entities(text: str) -> list[str]:
     ]
     named = [text[slice(*s)] for s in found if s not in lone_first or " " in text[slice(*s)]]
     return list(dict.fromkeys(named))
+
+
+def lacking(text: str, words: Iterable[str]) -> list[str]:
+    """The words that the text has in no form. Accents, case and endings do not count."""
+    stems = set(_stems(text))
+    return [word for word in words if not stems.issuperset(_stems(word))]
+
+
+def _stems(text: str) -> list[str]:
+    plain = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+    words = re.findall(r"[^\W_]+", re.sub(r"['’]s\b|\.(?=\w\b)", "", plain.casefold()))
+    return [word if word.isdigit() else word.removesuffix("s")[:_STEM] for word in words]
+
+
+def name_words(question: str) -> list[str]:
+    """The words of its names and numbers."""
+    return [word for entity in entities(question) for word in key_words(entity)]
+
+
+def answer_kind(question: str) -> AnswerKind:
+    """Whether the question asks for yes or no, for a phrase, or may take either."""
+    clauses = [
+        clause.strip(" \"'“‘(") for clause in re.split(r"[.:;,?!]\s|\s[-–—]+\s|--", question)
+    ]
+    if len(clauses) > 1 and _CONDITION.match(clauses[0]):
+        clauses = clauses[1:]
+    if any(map(_ASKS_OPENLY.match, clauses)):
+        return "phrase"
+    if any(map(_AUXILIARY.match, clauses)):
+        return "either" if re.search(r"\b(or|what|how)\b", question) else "yes or no"
+    is_bare = question.rstrip().endswith("?") and not re.search(_WH, question, re.IGNORECASE)
+    return "either" if is_bare else "phrase"
+
+
+def choices(question: str) -> list[str]:
+    """The names that it asks to choose between, as in "Which is older, Emma or Dracula?"."""
+    names = [name for name in entities(question) if not name[0].isdigit()]
+    for first, second in itertools.pairwise(names):
+        one, other = re.escape(first), rf"(the )?{re.escape(second)}"
+        listing = rf"[,:] (the )?{one},? or {other}|{one},? or {other},"
+        compared = rf"\b(first|last|more|most|less|\w+er|\w+est)\b.*{one} or {other}"
+        pair = rf"{listing}|{compared}|(?i:which of|out of|between) (the )?{one} and {other}"
+        found = re.search(pair, question)
+        asks_more = found and re.search(r"\b(what|where|when|why|how)\b", question[found.end() :])
+        if found and not asks_more and re.match(_ASKS_TO_CHOOSE, question.strip(), re.IGNORECASE):
+            listed = [name for name in names if f"{name}, {first}" in question]
+            return [*listed, first, second]
+    return []
+
+
+def sentences(text: str) -> list[tuple[int, int]]:
+    """Where each begins and ends. A line end counts, unless the next line runs on from it."""
+    ends = [match.end() for match in _SENTENCE_END.finditer(text)]
+    spans = (_TRIMMED.search(text, *span) for span in itertools.pairwise([0, *ends, len(text)]))
+    return [span.span() for span in spans if span]

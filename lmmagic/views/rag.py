@@ -1,8 +1,8 @@
-"""A pipeline's prediction, stage by stage."""
+"""A pipeline's prediction, stage by stage: while it runs, and when it has ended."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from lmmagic.trace import Attempt
@@ -19,62 +19,164 @@ from lmmagic.views.markup import (
     section,
     table,
     tag,
+    tint,
     verbatim,
 )
-from lmmagic.views.page import card
+from lmmagic.views.page import bare, card
 from lmmagic.views.wording import counted
 
 _EXCERPT = 110
-_STAGE_OF_OUTPUT = {"rewritten_query": 1, "sub_query": 2, "citations": 5}
+_TITLES = ("Rewrite", "Sub-queries", "Metadata", "Retrieval", "Answer")
+_STAGE_OF_OUTPUT = {"rewritten_query": 1, "sub_query": 2, "answer": 5}
+_ORIGINS = {
+    "filter": "the question, within its filters",
+    "title": "passages whose titles the question names",
+    "reranker": "all of the above, put in order by a model that reads each with the question",
+    "link": "a second search, for the names in a best passage",
+}
+_SHOWN = "text-decoration:underline dotted;text-underline-offset:3px"
+
+Span = tuple[int, int]
 
 
 def render_prediction(prediction: Any) -> Markup:
-    """Takes what `rag.Pipeline` gives, with or without the answer."""
+    """Takes what `rag.Pipeline` gives. While it runs, `running` is the number of its stage."""
     numbers = {passage.id: number for number, passage in enumerate(prediction.passages, 1)}
-    cited = {passage.id for passage in prediction.get("citations", ())}
-    queries = [prediction.rewritten_query, *prediction.sub_queries]
-    stated = [[q, _filters(m)] for q, m in zip(queries, prediction.metadata, strict=True) if m]
+    stages = (_stage(prediction, number, numbers) for number in range(1, len(_TITLES) + 1))
+    frame = bare if "running" in prediction else card
+    return frame(tag("div", tag("b", prediction.question)), stages)
+
+
+def _stage(prediction: Any, number: int, numbers: Mapping[str, int]) -> Content:
+    title, running = f"{number}. {_TITLES[number - 1]}", prediction.get("running")
+    if number == running:
+        return _line(title, badge("running…", AMBER))
+    if number in prediction.skipped:
+        return _line(title, faint(f"skipped: {prediction.skipped[number]}"))
+    summary, body = _outcome(prediction, number, numbers)
+    if body is None:
+        return _line(title, faint("waiting")) if running else None
+    return section(title, summary, body, _mishaps(prediction, number), is_open=True)
+
+
+def _line(title: str, state: Content) -> Markup:
+    return tag("div", tag("b", title), " ", state, style="margin:6px 0 6px 1.05em")
+
+
+def _outcome(prediction: Any, stage: int, numbers: Mapping[str, int]) -> tuple[str, Content]:
+    """A stage's summary and body. The body is None if the stage has not ended."""
+    if stage == 1 and (prediction.sub_queries or prediction.get("running") == 2):
+        return "", verbatim(prediction.rewritten_query)
+    if stage == 2 and prediction.sub_queries:
+        return "", tag("ol", (tag("li", verbatim(query)) for query in prediction.sub_queries))
+    if stage == 3 and prediction.metadata:
+        queries = zip(
+            [prediction.question, *prediction.sub_queries], prediction.metadata, strict=False
+        )
+        stated = [[query, _filters(filters)] for query, filters in queries if filters]
+        return ("", table(["Query", "Stated"], stated)) if stated else ("none stated", "")
+    if stage == 4 and prediction.searches:
+        return counted(len(numbers), "passage"), _retrieval(prediction, numbers)
+    if stage == 5 and "answer" in prediction:
+        return _support(prediction), _answer(prediction, numbers)
+    return "", None
+
+
+def _retrieval(prediction: Any, numbers: Mapping[str, int]) -> Content:
     searches = (
-        [one.origin, one.query, [_filters(one.filters), _relaxed(one.relaxed)], _hits(one, numbers)]
+        [
+            one.origin,
+            "" if one.origin == "reranker" else one.query,
+            [_filters(one.filters), _relaxed(one.relaxed)],
+            _hits(one, numbers),
+        ]
         for one in prediction.searches
     )
+    cited = {passage.id: passage for passage in prediction.get("citations", ())}
     passages = (
         [
             f"[{numbers[p.id]}]",
             f"{p.score:.2f}",
-            _passage(p),
+            _passage(cited.get(p.id, p), prediction.evidence),
             badge("cited", GREEN) if p.id in cited else None,
         ]
         for p in prediction.passages
     )
-    stages: list[tuple[str, str, Content]] = [
-        ("Rewrite", "", verbatim(prediction.rewritten_query)),
-        ("Sub-queries", "", tag("ol", (tag("li", verbatim(query)) for query in queries[1:]))),
-        (
-            "Metadata",
-            "" if stated else "none stated",
-            stated and table(["Query", "Stated"], stated),
-        ),
-        (
-            "Retrieval",
-            counted(len(numbers), "passage"),
+    origins = dict.fromkeys(one.origin for one in prediction.searches)
+    return [
+        table(["Search", "Query", "Filters", "Found"], searches),
+        _legend(
+            "Found lists each search's hits, best first: [1] became passage 1 below, and · did "
+            "not get that far.",
             [
-                table(["Search", "Query", "Filters", "Found"], searches),
-                table(["", "Score", "Passage", ""], passages),
+                [" ", tag("i", name), f" is {_ORIGINS[name]}."]
+                for name in origins
+                if name in _ORIGINS
             ],
         ),
-    ]
-    if "answer" in prediction:
-        sources = " ".join(f"[{numbers[passage.id]}]" for passage in prediction.citations)
-        answer = tag("div", tag("b", prediction.answer), " ", sources)
-        stages.append(("Answer", "", [tag("div", faint(prediction.reasoning)), answer]))
-    return card(
-        tag("div", tag("b", prediction.question)),
-        (
-            section(f"{number}. {title}", summary, body, _mishaps(prediction, number), is_open=True)
-            for number, (title, summary, body) in enumerate(stages, 1)
+        table(["", "Score", "Passage", ""], passages),
+        _legend(
+            "Score adds up a passage's ranks in the searches. Open a passage to see the sentences "
+            "that were ",
+            tag("span", "chosen for the model", style=_SHOWN),
+            ".",
         ),
+    ]
+
+
+def _legend(*contents: Content) -> Markup:
+    return tag("div", faint(*contents), style="margin:2px 0 8px")
+
+
+def _support(prediction: Any) -> str:
+    support = prediction.evidence.support
+    return (
+        ""
+        if support is None
+        else f"support {support:.1f}, where {prediction.min_support} is needed"
     )
+
+
+def _answer(prediction: Any, numbers: Mapping[str, int]) -> Content:
+    if not prediction.answered:
+        return tag("div", badge("not found", AMBER), " ", prediction.reasoning)
+    sources = " ".join(f"[{numbers[passage.id]}]" for passage in prediction.citations)
+    quotes = (
+        tag(
+            "div",
+            tag("div", faint(f"[{numbers[passage.id]}] {passage.place}")),
+            [
+                [" … " * bool(n), _quoted(passage.text[slice(*span)], prediction.answer)]
+                for n, span in enumerate(passage.spans)
+            ],
+            style="margin:6px 0",
+        )
+        for passage in prediction.citations
+    )
+    overruled = prediction.overruled and note(
+        "The model wrote ",
+        verbatim(prediction.overruled),
+        ". The reader, a model that only picks phrases from passages, found this answer likelier.",
+    )
+    return [
+        tag("div", tag("b", prediction.answer), " ", sources),
+        quotes,
+        overruled,
+        _legend(
+            _marked("Highlighted"), " words are copied from the passage, and bear the answer out."
+        ),
+    ]
+
+
+def _marked(*contents: Content) -> Markup:
+    return tag("mark", *contents, style=f"{tint(GREEN, 0.25)};color:inherit")
+
+
+def _quoted(sentence: str, answer: str) -> Markup:
+    """With the answer in bold, unless it is a verdict, which stands in no passage."""
+    before, found, after = sentence.partition(answer)
+    is_copied = found and answer not in ("yes", "no")
+    return _marked([before, tag("b", found), after] if is_copied else sentence)
 
 
 def _filters(filters: Mapping[str, Any]) -> Markup:
@@ -87,7 +189,6 @@ def _relaxed(filters: Mapping[str, Any]) -> Content:
 
 
 def _hits(search: Any, numbers: Mapping[str, int]) -> Markup:
-    """Each hit by its number among the final passages, or a dot if it did not get that far."""
     marks = (
         tag("span", f"[{numbers[p.id]}] " if p.id in numbers else "· ", title=str(p)[:_EXCERPT])
         for p in search.passages
@@ -95,12 +196,23 @@ def _hits(search: Any, numbers: Mapping[str, int]) -> Markup:
     return tag("nobr", marks)
 
 
-def _passage(passage: Any) -> Markup:
-    text = str(passage)
-    summary = text if len(text) <= _EXCERPT else f"{text[:_EXCERPT]}…"
+def _passage(passage: Any, evidence: Any) -> Markup:
+    text = passage.text
+    shown = [one.span for one in evidence.sentences if one.passage.id == passage.id]
     return folded(
-        summary, tag("div", passage.text), faint(f"{passage.id} ", _filters(passage.metadata))
+        [faint(passage.place), " ", text if len(text) <= _EXCERPT else f"{text[:_EXCERPT]}…"],
+        tag("div", _underlined(text, shown, passage.spans), style="white-space:pre-wrap"),
+        faint(f"{passage.id} ", _filters(passage.metadata)),
     )
+
+
+def _underlined(text: str, shown: Sequence[Span], quoted: Sequence[Span]) -> Iterator[Content]:
+    position = 0
+    for start, end in shown:
+        words = _marked(text[start:end]) if (start, end) in quoted else text[start:end]
+        yield [text[position:start], tag("span", words, style=_SHOWN)]
+        position = end
+    yield text[position:]
 
 
 def _mishaps(prediction: Any, stage: int) -> Markup:

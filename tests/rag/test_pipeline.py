@@ -1,4 +1,6 @@
+import json
 import re
+from functools import partial
 from types import SimpleNamespace
 
 import dspy
@@ -6,16 +8,20 @@ import pytest
 from dspy import lm15
 
 import lmmagic
-from lmmagic import rag
+from lmmagic import progress, rag
 from lmmagic.dspy import LM
 from lmmagic.rag import metrics, terms
-from tests.support.rag_toys import BOOKS, hashed_words, titles
-from tests.support.toys import SMALL, tiny_model
+from tests.support import SAVED
+from tests.support.rag_toys import BOOKS, hashed_words, shared_words, titles
+from tests.support.sample_files import pdf
+from tests.support.toys import SMALL, scripted, tiny_model
 
 SCHEMA = {
     "properties": {"year": {"type": "number"}, "kind": {"type": "string", "enum": ["book", "film"]}}
 }
 QUESTION = "Where was the author of Dracula born?"
+Pipeline = partial(rag.Pipeline, reranker=None, reader=None, expand="always")
+Gated = partial(rag.Pipeline, reranker=shared_words, reader=None)
 
 
 @pytest.fixture(scope="module")
@@ -43,9 +49,7 @@ class Hosted:
             "sub_query": f"facts about {given.get('focus')} part {len(given.get('earlier', ''))}",
             "the_year": "none",
             "the_kind": "none",
-            "reasoning": "It says so.",
             "answer": "Dublin",
-            "citations": "[2]",
             "verdict": "true",
         }
         wanted = dict.fromkeys(
@@ -74,14 +78,17 @@ def ask(pipeline, question=QUESTION, **replies):
 @pytest.mark.parametrize(
     "question",
     [
-        QUESTION,
-        "Compare Emma and Dracula: which of the two novels came out in 1897, and who wrote it?",
+        pytest.param(QUESTION, marks=pytest.mark.slow),
+        pytest.param(
+            "Compare Emma and Dracula: which of the two novels came out in 1897, and who wrote it?",
+            marks=pytest.mark.slow,
+        ),
         "why?",
     ],
 )
-@pytest.mark.parametrize("model", ["real", "noise"])
+@pytest.mark.parametrize("model", [pytest.param("real", marks=pytest.mark.slow), "noise"])
 def test_masks_keep_every_stage_well_formed(store, question, model):
-    pipeline = rag.Pipeline(store, SCHEMA, k=3)
+    pipeline = Pipeline(store, SCHEMA, k=3)
     with dspy.context(
         lm=LM(
             SMALL if model == "real" else tiny_model(chat=True, max_position_embeddings=8192),
@@ -99,22 +106,18 @@ def test_masks_keep_every_stage_well_formed(store, question, model):
             question
         )
         assert all(5 <= len(query.split()) <= 12 for query in found.sub_queries)
-    for query, stated in zip(
-        [found.rewritten_query, *found.sub_queries], found.metadata, strict=True
-    ):
+    for query, stated in zip([question, *found.sub_queries], found.metadata, strict=True):
         assert all(str(value) in query.lower() for value in stated.values())
     assert len({passage.id for passage in found.passages}) == 3
-    assert 5 in failed or (found.citations and set(found.citations) <= set(found.passages))
+    assert set(found.citations) <= set(found.passages) and found.answered == bool(found.citations)
+    assert not found.answered or found.answer in str(found.citations[0])
 
 
 def test_any_lm_runs_it_and_a_link_finds_the_second_hop(store):
-    found = ask(rag.Pipeline(store, k=2))
+    found = ask(Pipeline(store, k=2))
     assert set(titles(found.passages)) == {"Dracula", "Bram Stoker"}
-    assert (found.answer, found.reasoning, found.citations) == (
-        "Dublin",
-        "It says so.",
-        found.passages,
-    )
+    assert (found.answer, found.answered, str(found)) == ("Dublin", True, "Dublin")
+    assert [passage.quote for passage in found.citations] == [BOOKS[1]["text"], BOOKS[0]["text"]]
     assert [one.origin for one in found.searches][:5] == [
         "question",
         "rewrite",
@@ -122,40 +125,38 @@ def test_any_lm_runs_it_and_a_link_finds_the_second_hop(store):
         "sub-query",
         "link",
     ]
-    assert "link" not in {
-        one.origin for one in ask(rag.Pipeline(store, follow_links=False)).searches
-    }
+    assert "link" not in {one.origin for one in ask(Pipeline(store, follow_links=False)).searches}
 
 
-def test_a_stage_that_breaks_its_format_is_retried_and_the_view_says_so(store):
-    found = ask(
-        rag.Pipeline(store), citations=lambda given: "[1]" if "feedback" in given else "[9]"
-    )
-    assert found.passages[0] in found.citations and found.fallbacks == []
+def test_an_answer_that_is_in_no_passage_is_retried_and_the_view_says_so(store):
+    found = ask(Pipeline(store), answer=lambda given: "dublin." if "feedback" in given else "Cork")
+    assert (found.answer, found.fallbacks) == ("Dublin", [])
     assert "Retried" in found.to_html().partition("5. Answer")[2]
 
 
 def test_a_stage_that_keeps_failing_falls_back_in_plain_sight(store):
     with pytest.warns(UserWarning, match="no answer") as warned:
         found = ask(
-            rag.Pipeline(store, SCHEMA),
+            Pipeline(store, SCHEMA),
+            "Where was the author of the book Dracula born?",
             rewritten_query="short",
             sub_query="no",
             the_year="1066",
-            citations="<b>",
+            answer="Cheltenham",
         )
     assert {one.stage for one in found.fallbacks} == {1, 2, 3, 5}
     assert lmmagic.SuggestionWarning not in {warning.category for warning in warned}
-    assert found.rewritten_query == found.sub_queries[0] == "author Dracula born"
+    assert found.rewritten_query == found.sub_queries[0] == "author book Dracula born"
     assert (len(found.sub_queries), found.answer, found.metadata) == (1, "", [{}, {}])
+    assert (found.answered, found.citations, str(found)) == (False, [], "(not found)")
     assert "Fallback" in found.to_html() and "Dracula" in titles(found.passages)
 
 
 def test_outputs_that_a_handler_lets_pass_are_still_read_safely(store):
-    pipeline = rag.Pipeline(store, SCHEMA)
+    pipeline = Pipeline(store, SCHEMA)
     pipeline.handlers = [lmmagic.handlers.bypass]  # as in a random search
-    found = ask(pipeline, citations="[0] [99]", the_year="Dracula", answer="no")
-    assert found.citations == [] and not any(found.metadata)
+    found = ask(pipeline, "Who wrote Dracula in 1897?", the_year="Dracula", answer="Cheltenham")
+    assert (found.answer, found.citations) == ("", []) and not any(found.metadata)
 
 
 def test_filters_apply_and_are_relaxed_only_if_nothing_matches(store):
@@ -165,13 +166,15 @@ def test_filters_apply_and_are_relaxed_only_if_nothing_matches(store):
     def kind(given):
         return "Book" if "books" in given["text"] else "unknown"
 
-    pipeline = rag.Pipeline(store, SCHEMA, k=2)
-    found = ask(pipeline, "Which books have a vampire?", the_kind=kind)
+    pipeline = Pipeline(store, SCHEMA, k=2)
+    found = ask(pipeline, "Which books have a vampire?", the_kind=kind, answer="Dracula")
     assert found.metadata[0] == {"kind": "book"} and set(titles(found.passages)) == {
         "Dracula",
         "Emma",
     }
-    found = ask(pipeline, "Which books came out in 1922?", the_kind=kind, the_year=year)
+    found = ask(
+        pipeline, "Which books came out in 1922?", the_kind=kind, the_year=year, answer="not found"
+    )
     assert (found.searches[1].filters, found.searches[1].relaxed) == (
         {"year": 1922},
         {"kind": "book"},
@@ -181,37 +184,176 @@ def test_filters_apply_and_are_relaxed_only_if_nothing_matches(store):
 
 def test_a_filter_never_hides_what_the_question_names(store):
     found = ask(
-        rag.Pipeline(store, SCHEMA, k=2),
+        Pipeline(store, SCHEMA, k=2),
         "Which book became Nosferatu?",
         the_kind=lambda given: "book" if "book" in given["text"] else "none",
+        answer="not found",
     )
     assert found.searches[0].filters == {"kind": "book"} and "Nosferatu" in titles(found.passages)
 
 
-def test_citations_are_held_against_the_passages(store):
-    passages = store.search("novel writer", k=5, filters={"kind": ["book", "person"]})
-    numbers = {title: f"[{number}]" for number, title in enumerate(titles(passages), 1)}
-    written = numbers["Jane Austen"] + numbers["Dracula"]
-    with dspy.context(lm=hosted(reasoning="Stoker wrote it.", citations=written)):
-        found = rag.Answerer()(QUESTION, passages)
-    assert titles(found.citations) == ["Bram Stoker", "Dracula"]
+@pytest.mark.parametrize("question", ["Who wrote Moby Dick?", "Does Bram Stoker own cats?"])
+def test_what_the_passages_do_not_hold_is_refused_and_no_model_is_asked(store, question):
+    with dspy.context(lm=(lm := hosted())):
+        found = Gated(store, SCHEMA, expand="never")(question)
+    assert (found.answer, found.answered, found.citations, lm.engine.asked) == ("", False, [], [])
+    assert "not found" in found.to_html() and ">cited<" not in found.to_html()
+
+
+@pytest.mark.parametrize("written", ["not found", "Not found.", "yes", "Dub"])
+def test_the_model_can_refuse_too_and_half_an_answer_is_none(store, written):
+    found = ask(Pipeline(store), answer=written)
+    assert (found.answer, found.answered, found.citations) == ("", False, [])
+
+
+def test_a_yes_or_no_cites_each_passage_that_it_needs(store):
+    found = ask(Gated(store), "Are Emma and Dracula both a novel?", answer="Yes.")
+    assert (found.answer, set(titles(found.citations))) == ("yes", {"Emma", "Dracula"})
+    assert "Nosferatu" not in " ".join(found.evidence.context)
+
+
+def test_a_stage_runs_only_when_it_may_help(store):
+    def asked(pipeline, question):
+        with dspy.context(lm=(lm := hosted(answer="Stoker"))):
+            found = pipeline(question)
+        return set(found.skipped), len(lm.engine.asked)
+
+    question = "Who wrote the novel Dracula?"
+    assert asked(Gated(store, SCHEMA), question) == ({1, 2, 3}, 1)
+    assert asked(Gated(store, SCHEMA), "Who wrote the novel Dracula of 1897?") == ({1, 2}, 2)
+    assert asked(Gated(store, SCHEMA), "Who wrote the 2 Dracula novels?")[0] >= {3}
+    support = Gated(store).retrieve(question).evidence.support
+    assert asked(Gated(store, min_support=support + 1), question) == ({3}, 3)
+    assert asked(Gated(store, min_support=support + 9), question) == ({1, 2, 3}, 0)
+
+
+@pytest.mark.parametrize(
+    ("written", "candidates", "answer", "overruled"),
+    [
+        ("Steventon", [("Dublin", 5), ("Steventon", 1)], "Dublin", "Steventon"),
+        ("Steventon", [("Dublin", 5), ("in Steventon", 4)], "Steventon", None),
+        ("Dracula", [("Dracula", 5), ("Dublin", 4)], "Dublin", "Dracula"),
+    ],
+)
+def test_the_reader_overrules_an_unlikely_phrase(store, written, candidates, answer, overruled):
+    pipeline = Pipeline(store, expand="never", reader=lambda question, text: candidates)
+    pipeline.answerer.respond.forward = lambda **inputs: dspy.Prediction(answer=written)
+    found = pipeline(QUESTION)
+    assert (found.answer, found.overruled) == (answer, overruled)
+    assert answer in found.citations[0].quote
+
+
+def test_a_mask_keeps_the_demonstrations_out_of_the_answer(store):
+    pipeline = Pipeline(store, expand="never")
+    with dspy.context(lm=LM(scripted(" Cheltenham"))):
+        found = pipeline(QUESTION)
+    assert found.fallbacks == [] and found.answer in " ".join(found.evidence.context)
+
+
+def test_the_model_reads_only_the_best_sentences_and_a_citation_shows_its_place(tmp_path, saved):
+    filler = " ".join(f"Rule {n} is about something else." for n in range(25))
+    store = rag.Store(tmp_path / "store", hashed_words)
+    store.add(
+        saved(
+            "staff.pdf",
+            pdf(["A first page."], ["# Leave", filler[:70], "Staff get 15 days of leave."]),
+        )
+    )
+    store.add({"text": filler})
+    with dspy.context(lm=(lm := hosted(answer="15 days"))):
+        found = Gated(store, evidence_words=20)("How many days of leave do staff get?")
+    (cited,) = found.citations
+    assert (cited.quote, cited.place) == ("Staff get 15 days of leave.", "staff.pdf, page 2, Leave")
+    assert 0 < lm.engine.asked[0].count("Rule") < 4
+    assert re.search(
+        "page 2, Leave.*<mark[^>]*>Staff get <b>15 days</b> of leave.</mark>", found.to_html()
+    )
+
+
+def test_the_view_fills_in_stage_by_stage(store, monkeypatch):
+    frames = []
+    monkeypatch.setattr(
+        progress, "watchers", [lambda state: frames.append(state and state.to_html())]
+    )
+    found = ask(Pipeline(store))
+    running = [re.search(r"(\d)\. [\w-]+</b> <[^>]*>running", frame)[1] for frame in frames[:-1]]
+    assert (running, frames[-1]) == (["4", "1", "2", "4", "5"], None)
+    assert "search terms" not in frames[1] and "search terms" in frames[2]
+    assert "born in Dublin" in frames[4] and "· did not get that far" in found.to_html()
+
+
+def test_a_pipeline_that_was_saved_with_reasoning_and_citations_loads(store):
+    pipeline, path = Pipeline(store), SAVED / "pipeline-v1.json"
+    pipeline.load(path)
+    respond = pipeline.answerer.respond
+    assert respond.demos == json.loads(path.read_text())["answerer.respond"]["demos"]
+    assert respond.signature.fields["answer"].json_schema_extra["desc"].startswith("as short as")
+    assert ask(pipeline).answer == "Dublin"
+
+
+@pytest.mark.slow
+def test_the_default_judges_tell_an_answer_from_a_near_miss(store):
+    pipeline = rag.Pipeline(store, expand="never")
+    evidence = pipeline.retrieve("Who wrote Dracula?").evidence
+    assert evidence.candidates[0][0].startswith("Bram Stoker") and evidence.support > 5
+    for question in "Who wrote Moby Dick?", "When did Bram Stoker die?":
+        assert not pipeline(question).answered
+
+
+@pytest.mark.parametrize(
+    ("question", "kind", "choices"),
+    [
+        ("Is the café open?", "yes or no", []),
+        ("On Sundays, can't I park here", "yes or no", []),
+        ("Is the man who wrote Emma Irish?", "yes or no", []),
+        ("Can you tell me the price?", "phrase", []),
+        ("When it rains, is the pool open?", "yes or no", []),
+        ("Do I need a visa, and where do I get it?", "phrase", []),
+        ("Is it red or blue?", "either", []),
+        ("opening hours", "phrase", []),
+        ("Which is older, Emma or Dracula?", "phrase", ["Emma", "Dracula"]),
+        (
+            "Which of Jane Austen and Bram Stoker wrote more?",
+            "phrase",
+            ["Jane Austen", "Bram Stoker"],
+        ),
+        ("Who died first, Austen, Stoker or Shelley?", "phrase", ["Austen", "Stoker", "Shelley"]),
+        ("Who wrote Emma or Dracula, and when?", "phrase", []),
+        ("Who do I call in Leeds or York?", "phrase", []),
+    ],
+)
+def test_what_a_question_asks_for(question, kind, choices):
+    assert (terms.answer_kind(question), terms.choices(question)) == (kind, choices)
+
+
+def test_sentences():
+    parts = [
+        "F. W. Murnau met Dr. Lang, e.g. In 1922.",
+        "It cost 3.5\nmarks!",
+        "A: b",
+        "1. Go.",
+        "晴れ。",
+        "雨",
+    ]
+    text = " ".join(parts[:2]) + "\n" + "\n".join(parts[2:5]) + parts[5]
+    assert [text[start:end] for start, end in terms.sentences(text)] == parts
 
 
 def test_no_passages_is_a_fallback_and_an_outage_is_an_error(tmp_path):
-    found = ask(rag.Pipeline(rag.Store(tmp_path, hashed_words)), citations="[1]")
+    found = ask(Pipeline(rag.Store(tmp_path, hashed_words)))
     assert ([one.stage for one in found.fallbacks], found.citations) == ([4], [])
 
     def search(query, k, filters):
         raise rag.StoreError("down")
 
     with pytest.raises(rag.StoreError, match="down"):
-        ask(rag.Pipeline(SimpleNamespace(search=search)))
+        ask(Pipeline(SimpleNamespace(search=search)))
 
 
 def test_text_stays_text_in_the_view(tmp_path):
     store = rag.Store(tmp_path, hashed_words)
     store.add({"text": "<script>x</script>", "title": '"><img src=x>'})
-    html = ask(rag.Pipeline(store), "Is <u>this</u> safe at all?", citations="[1]").to_html()
+    html = ask(Pipeline(store), "Is <u>this</u> safe at all?", answer="yes").to_html()
     assert "&lt;script&gt;" in html and not re.search("<(script>x|img|u>)", html)
 
 
@@ -293,15 +435,17 @@ class TestExtraction:
 
 
 def test_inside_an_assert_cell_only_the_answer_is_retried(store):
-    lm = hosted(answer=lambda given: "Dublin" if "feedback" in given else "In a city")
+    lm = hosted(answer=lambda given: "Dublin" if "feedback" in given else "born in Dublin")
     source = 'found = pipeline(question)\nassert len(found.answer.split()) == 1, "One word."\nreturn found'
     with dspy.context(lm=lm):
-        found = lmmagic.run(source, retries=2, pipeline=rag.Pipeline(store), question=QUESTION)
+        found = lmmagic.run(source, retries=2, pipeline=Pipeline(store), question=QUESTION)
     assert found.answer == "Dublin" and len(lm.engine.asked) == 5
 
 
 EXAMPLES = [
-    dspy.Example(question=f"{QUESTION[:-1]} {word}?", answer="Dublin").with_inputs("question")
+    dspy.Example(question=f"{QUESTION[:-1]} {word}, in 1897?", answer="Dublin").with_inputs(
+        "question"
+    )
     for word in ("then", "exactly", "really", "again")
 ]
 STAGES = ["rewriter.rewrite", "splitter.narrow", "extractor.extract", "answerer.respond"]
@@ -334,11 +478,11 @@ OPTIMIZERS = {
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_it_compiles_saves_and_loads(store, optimizer, tmp_path):
-    lm = hosted(citations=lambda given: "[1]" if "feedback" in given else "[9]")
+    lm = hosted(answer=lambda given: "Dublin" if "feedback" in given else "Cork")
     with dspy.context(lm=lm):
-        compiled = OPTIMIZERS[optimizer](rag.Pipeline(store, SCHEMA), lm)
+        compiled = OPTIMIZERS[optimizer](Pipeline(store, SCHEMA), lm)
         compiled.save(tmp_path / "pipeline.json")
-        loaded = rag.Pipeline(store, SCHEMA)
+        loaded = Pipeline(store, SCHEMA)
         loaded.load(tmp_path / "pipeline.json")
         assert loaded(QUESTION).answer == "Dublin"
     assert [name for name, _ in loaded.named_predictors()] == STAGES
@@ -349,7 +493,7 @@ def test_it_compiles_saves_and_loads(store, optimizer, tmp_path):
         )
     if optimizer == "counterexamples":
         assert all(demo["augmented"] for one in loaded.predictors() for demo in one.demos)
-        assert "[9]" in str(loaded.answerer.respond.demos)
+        assert "Cork" in str(loaded.answerer.respond.demos)
 
 
 def test_metrics():

@@ -5,6 +5,8 @@ import zlib
 
 import numpy as np
 
+from lmmagic.rag import terms
+
 BOOKS = [
     {
         "title": "Dracula",
@@ -33,3 +35,9 @@ def hashed_words(texts):
 
 def titles(passages):
     return [passage.metadata["title"] for passage in passages]
+
+
+def shared_words(question, texts):
+    """A reranker, from -5 for none of the question's key words to 7 for all of them."""
+    words = terms.key_words(question)
+    return [7 - 12 * len(terms.lacking(text, words)) / len(words) for text in texts]

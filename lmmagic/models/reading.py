@@ -1,0 +1,66 @@
+"""Two small encoders that judge a text against a question: a reranker and an extractive reader."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+
+from lmmagic.models import hub
+from lmmagic.models.embedding import loading
+
+DEFAULT_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+DEFAULT_READER = "deepset/roberta-base-squad2"
+_PAIRS_AT_ONCE = 4  # on a CPU, padding costs more than a larger batch saves
+_WINDOW = 512  # tokens
+_LONGEST_ANSWER = 40  # tokens
+_ANSWERS = 12
+
+# A logit for each text: how well it answers the question.
+Reranker = Callable[[str, list[str]], list[float]]
+# The text's likeliest answers, best first, each with the logits by which it beats having none.
+Reader = Callable[[str, str], list[tuple[str, float]]]
+
+
+@cache
+def reranker(name: str) -> Reranker:
+    import torch
+    from sentence_transformers import CrossEncoder
+
+    folder = hub.folder(name)
+    with loading("reranker", name):
+        model = CrossEncoder(folder, local_files_only=True, activation_fn=torch.nn.Identity())
+
+    def scores(question: str, texts: list[str]) -> list[float]:
+        pairs = [(question, text) for text in texts]
+        found = model.predict(pairs, batch_size=_PAIRS_AT_ONCE, show_progress_bar=False)
+        return [float(score) for score in found]
+
+    return scores
+
+
+@cache
+def reader(name: str) -> Reader:
+    """For a model that was trained as on SQuAD 2, where the first token stands for no answer."""
+    import torch
+    from transformers import AutoModelForQuestionAnswering, AutoTokenizer
+
+    folder, local = hub.folder(name), {"local_files_only": True, "trust_remote_code": False}
+    with loading("reader", name):
+        tokenizer = AutoTokenizer.from_pretrained(folder, **local)
+        model = AutoModelForQuestionAnswering.from_pretrained(folder, **local).eval()
+
+    def best(question: str, text: str) -> list[tuple[str, float]]:
+        limits = {"truncation": True, "max_length": _WINDOW}
+        read = tokenizer(question, text, return_tensors="pt", return_offsets_mapping=True, **limits)
+        offsets = read.pop("offset_mapping")[0].tolist()
+        with torch.inference_mode():
+            output = model(**read)
+        scores = output.start_logits[0, :, None] + output.end_logits[0]
+        in_text = torch.tensor([part == 1 for part in read.sequence_ids(0)])
+        allowed = (in_text[:, None] & in_text).triu().tril(_LONGEST_ANSWER)
+        margins = (scores - scores[0, 0])[allowed]
+        order = margins.argsort(descending=True)[:_ANSWERS]
+        spans = zip(allowed.nonzero()[order].tolist(), margins[order].tolist(), strict=True)
+        return [(text[offsets[a][0] : offsets[b][1]], margin) for (a, b), margin in spans]
+
+    return best
