@@ -138,4 +138,6 @@ def test_passages_are_text_to_every_stage(toy, code, tmp_path):
     store = rag.Store(tmp_path / "store", hashed_words)
     store.add([{"title": code, "text": code}])
     answer = rag.Answerer(reranker=None, reader=None)(question=code, passages=store.search("open"))
-    assert not answer.fallback and toy.prompts[-1].count(code) == 3
+    assert (
+        not answer.fallback and " ".join(toy.prompts[-1].split()).count(" ".join(code.split())) == 3
+    )

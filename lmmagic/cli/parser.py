@@ -82,7 +82,7 @@ def _run(parser: argparse.ArgumentParser) -> None:
 
 
 def _fetch(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "With no names: the default model, and the default embedding model for RAG."
+    parser.epilog = "With no names: the default model, and RAG's embedder, reranker and reader."
     add = parser.add_argument
     add("models", metavar="MODEL", nargs="*", help="a hub name, or a GGUF file on the hub")
     add(

@@ -220,7 +220,8 @@ def _located(written: str, question: str, evidence: Evidence) -> tuple[str, list
     answer = " ".join(written.split()).strip(' ,;:"“”').rstrip(".")
     if answer.lower() in _VERDICTS and terms.answer_kind(question) != "phrase":
         return answer.lower(), evidence.sentences
-    if answer.lower() in (*_VERDICTS, "", "not", "found", NOT_FOUND):
+    is_filler = answer.islower() and not terms.key_words(answer)  # "of", but not "The Who"
+    if is_filler or answer.lower() in (*_VERDICTS, "", "found", NOT_FOUND):
         return "", []
     for text_of in (lambda one: one.text), (lambda one: one.passage.heading):
         if holding := [one for one in evidence.sentences if terms.mentions(text_of(one), answer)]:

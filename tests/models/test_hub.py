@@ -15,6 +15,7 @@ from lmmagic.cli.main import main
 from lmmagic.errors import ModelError
 from lmmagic.models import hub, registry
 from lmmagic.models.embedding import DEFAULT_EMBEDDER
+from lmmagic.models.reading import DEFAULT_READER, DEFAULT_RERANKER
 from tests.support.fake_hub import FakeHub
 from tests.support.kernel_driver import Kernel
 from tests.support.toys import tiny_network, tiny_tokenizer
@@ -61,6 +62,8 @@ def server(saved, tmp_path, monkeypatch):
             **{f"toy/{kind}": whole | {"config.json": text} for kind, text in NO_DECODERS.items()},
             "toy/gguf": {"q4.gguf": b"four", "q8.gguf": b"eight", **parts},
             registry.DEFAULT_MODEL: whole,
+            DEFAULT_RERANKER: whole,
+            DEFAULT_READER: whole,
             DEFAULT_EMBEDDER: whole | UNNEEDED | POOLING,
         }
     )
@@ -162,7 +165,7 @@ def test_no_network_and_no_room_are_explained(server, tmp_path):
 
 
 def test_fetch_shows_the_sizes_first_and_then_needs_no_network(server, capsys):
-    assert main(["fetch", "--dry-run"]) == 0 and server.downloads == ["config.json"]
+    assert main(["fetch", "--dry-run"]) == 0 and set(server.downloads) == {"config.json"}
     listed = capsys.readouterr().out
     assert f"kB  {registry.DEFAULT_MODEL}" in listed and f"kB  {DEFAULT_EMBEDDER}" in listed
     assert main(["fetch"]) == 0 and main(["fetch", "toy/gguf/q8.gguf"]) == 0
@@ -170,6 +173,7 @@ def test_fetch_shows_the_sizes_first_and_then_needs_no_network(server, capsys):
     assert not set(server.downloads) & {*UNNEEDED, "q4.gguf"}
     server.requests.clear()
     assert main(["fetch"]) == 0 and lmmagic.run(PROGRAM).model == registry.DEFAULT_MODEL
+    assert hub.folder(DEFAULT_RERANKER) and hub.folder(DEFAULT_READER)
     assert hub.embedder_folder(DEFAULT_EMBEDDER) and hub.file("toy/gguf", "q8.gguf")
     assert server.requests == []
 
