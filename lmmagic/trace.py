@@ -115,6 +115,11 @@ class Text:
     source: str = ""  # the placeholder's expression, or why lmmagic added the text or the role
     call_id: str = ""  # of a "call", and of the role tag of its result
 
+    @property
+    def is_added(self) -> bool:
+        """Whether lmmagic put it there, and not the program."""
+        return self.kind == "added" or (self.kind != "inserted" and bool(self.source))
+
 
 @dataclass(frozen=True, slots=True)
 class Excerpt:
@@ -143,7 +148,10 @@ class Hole:
     inner: tuple[Text | Hole, ...] = ()  # a nested query's text, which its value replaced
     thought: str = ""  # what the model wrote freely before the value
     spans: tuple[Excerpt, ...] = ()
+    probability: float | None = None  # of a value with a shape, among those that were allowed
     kind: Literal["hole"] = "hole"
+
+    is_added = False
 
     @property
     def truncated(self) -> bool:
@@ -156,7 +164,9 @@ class Hole:
 
     @property
     def confidence(self) -> float | None:
-        """The geometric mean of the tokens' probabilities, or the best value's share."""
+        """The value's probability if it has a shape, and for free text its mean token's."""
+        if self.probability is not None:
+            return self.probability
         if self.distribution:
             return max(share for _, share in self.distribution)
         known = [s.probability for s in self.steps if s.probability is not None and not s.ends]

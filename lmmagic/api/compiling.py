@@ -11,11 +11,13 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
+from lmmagic.api.learning import learn
 from lmmagic.api.trials import Metric, Runnable, Trial, run_quietly, runnable
 from lmmagic.arguments import require_number
 from lmmagic.assertions.handlers import bypass
 from lmmagic.errors import OptionError
 from lmmagic.reports import Compilation, ConsideredExample
+from lmmagic.tables.gold import Gold
 
 _AT_ONCE = 8  # examples that the teacher runs together
 
@@ -37,6 +39,7 @@ def bootstrap(
     trainset: Any,
     metric: Metric | None = None,
     *,
+    gold: Gold | None = None,
     threshold: float = 1.0,
     max_demos: int = 4,
     counterexamples: bool = True,
@@ -49,14 +52,21 @@ def bootstrap(
 ) -> Any:
     """A copy of a query or a DSPy module with demonstrations. Its `.compilation` says why.
 
-    `teacher` is a model or DSPy LM that writes them. With `candidates`, that many sets are tried
-    on `valset`, or else on the second half of `trainset`.
+    With `gold`, which maps holes to columns, they are the labelled rows nearest to each input.
+    Otherwise `teacher` is a model or DSPy LM that writes them. With `candidates`, that many sets
+    are tried on `valset`, or else on the second half of `trainset`.
     """
     require_number("max_demos", max_demos, Integral, 1, math.inf)
     require_number("candidates", candidates, Integral, 0, math.inf)
     require_number("threshold", threshold, Real, -math.inf, math.inf)
     runner = runnable(program)
     runner.taught([])  # a program that cannot be taught says so before anything runs
+    if gold is not None:
+        if metric or candidates or valset is not None:
+            raise OptionError(
+                "With gold, every labelled row is kept: leave out metric, candidates and valset."
+            )
+        return learn(program, trainset, gold, max_demos, teacher, seed)
     examples = runner.examples(trainset)
     held_out = [] if valset is None else runner.examples(valset)
     if candidates and valset is None:

@@ -16,6 +16,7 @@ from lmmagic.assertions.repair import Repair
 from lmmagic.constraints.subject import Finished
 from lmmagic.decoding import settings
 from lmmagic.decoding.scheduler import Task, drive
+from lmmagic.decoding.shaping.examples import Examples
 from lmmagic.errors import LMMagicError, OptionError, summary
 from lmmagic.models import registry
 from lmmagic.runtime import stepping
@@ -38,6 +39,8 @@ class Execution:
         self.options = {key: value for key, value in options.items() if value is not None}
         self.observers: list[Callable[[Progress], None]] = []
         self.demos: Sequence[Demo] = ()
+        self.examples: Examples | None = None
+        self.answers: Mapping[str, Any] = {}  # to put in holes, in place of the model's
         self.instructions = ""  # an optimizer's
         self.repair: Repair | None = None  # from the assertions of the caller
         self.branches: list[Branch] = []
@@ -108,7 +111,15 @@ class Execution:
             model = interpreter.evaluate(program.model) if program.model else registry.active.get()
         writer = options.get("output_writer")
         observers = [*self.observers, *([writers.observer(writer)] if writer else [])]
-        run = Run(model, decoding, observers, writer, usage=retries.shared.usage)
+        run = Run(
+            model,
+            decoding,
+            observers,
+            writer,
+            self.answers,
+            usage=retries.shared.usage,
+            examples=self.examples,
+        )
         return stepping.start(run, retries, interpreter)
 
     @property

@@ -19,6 +19,7 @@ from lmmagic.api.execution import OPTIONS, Execution
 from lmmagic.assertions import retrier
 from lmmagic.assertions.calls import CallResult
 from lmmagic.assertions.demos import Demo
+from lmmagic.decoding.shaping.examples import Examples
 from lmmagic.errors import OptionError, did_you_mean
 from lmmagic.language.parser import parse
 from lmmagic.language.program import Program
@@ -46,6 +47,7 @@ class Query:
         self.options = dict(options or {})
         self.signature = signature
         self.demos: Sequence[Demo] = ()
+        self.examples: Examples | None = None
         self.compilation: Compilation | None = None  # set by `lmmagic.bootstrap`
         self._leading: tuple[Any, ...] = ()
         for key in self.options:
@@ -106,11 +108,11 @@ class Query:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the demonstrations as JSON."""
-        saving.save_demos(path, self.program, self.demos)
+        saving.save_demos(path, self.program, self.demos, self.examples)
 
     def load(self, path: str | os.PathLike[str]) -> Self:
         """Take on the demonstrations that `save` wrote. No code is run."""
-        self.demos = saving.load_demos(path, self.program)
+        self.demos, self.examples = saving.load_demos(path, self.program)
         return self
 
     def using(self, **options: Any) -> Self:
@@ -140,7 +142,7 @@ class Query:
     def start(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Execution:
         scope, options = self._bind(arguments, keywords)
         execution = Execution(self.__name__, scope, {**self.options, **options})
-        execution.demos = self.demos
+        execution.demos, execution.examples = self.demos, self.examples
         return execution
 
     def start_row(self, keywords: Mapping[str, Any], row: Mapping[str, Any]) -> Execution:

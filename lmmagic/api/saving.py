@@ -10,37 +10,45 @@ from typing import Any
 
 from lmmagic.arguments import require_version
 from lmmagic.assertions.demos import Demo
+from lmmagic.decoding.shaping.examples import Examples
 from lmmagic.errors import LMMagicError
 from lmmagic.files import write_whole
 from lmmagic.language.program import Program
 
-FORMAT_VERSION = 1
+_VERSIONS = {"query": 2, "module": 1}  # version 1 of a query has no labelled examples
 
 
 def mark(kind: str) -> dict[str, Any]:
-    return {"format": f"lmmagic.{kind}", "version": FORMAT_VERSION}
+    return {"format": f"lmmagic.{kind}", "version": _VERSIONS[kind]}
 
 
 def require_mark(document: Any, kind: str, name: object) -> None:
     if not isinstance(document, dict) or document.get("format") != mark(kind)["format"]:
         raise LMMagicError(f"{name} is not a saved {kind}: it lacks the mark 'lmmagic.{kind}'.")
-    require_version(name, document.get("version"), FORMAT_VERSION)
+    require_version(name, document.get("version"), _VERSIONS[kind])
 
 
-def save_demos(path: str | os.PathLike[str], program: Program, demos: Sequence[Demo]) -> None:
+def save_demos(
+    path: str | os.PathLike[str], program: Program, demos: Sequence[Demo], examples: Examples | None
+) -> None:
     from pydantic_core import to_json
 
-    document = {**mark("query"), "holes": program.holes, "demos": demos}
+    document = {**mark("query"), "holes": program.holes, "demos": demos, "examples": examples}
     write_whole(path, to_json(document, indent=1) + b"\n")
 
 
-def load_demos(path: str | os.PathLike[str], program: Program) -> list[Demo]:
+def load_demos(
+    path: str | os.PathLike[str], program: Program
+) -> tuple[list[Demo], Examples | None]:
     from pydantic import TypeAdapter
 
     try:
         document = json.loads(Path(path).read_bytes())
         require_mark(document, "query", path)
         demos = TypeAdapter(list[Demo]).validate_python(document.get("demos"))
+        examples: Examples | None = TypeAdapter(Examples | None).validate_python(
+            document.get("examples")
+        )
     except ValueError as error:
         raise LMMagicError(f"{path} is not a saved query: {error}") from None
     if document.get("holes") != list(program.holes):
@@ -48,4 +56,4 @@ def load_demos(path: str | os.PathLike[str], program: Program) -> list[Demo]:
             f"{path} was compiled for a query with the holes {document.get('holes')}, "
             f"and this one has {list(program.holes)}."
         )
-    return demos
+    return demos, examples

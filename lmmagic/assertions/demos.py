@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lmmagic.decoding.shaping.turns import split_system
 from lmmagic.trace import Segment, Text
 
 Demo = tuple[Text, ...]
@@ -26,10 +27,3 @@ def with_demos(
     else:
         runs = [*((*demo, Text("template", "\n\n")) for demo in demos), rest]
     return (*system, *(segment for run in runs for segment in run))
-
-
-def split_system(segments: tuple[Segment, ...]) -> tuple[tuple[Segment, ...], tuple[Segment, ...]]:
-    roles = [index for index, segment in enumerate(segments) if segment.kind == "role"]
-    has_system = len(roles) > 1 and segments[roles[0]].text == "system"
-    end = roles[1] if has_system else 0
-    return segments[:end], segments[end:]

@@ -49,7 +49,10 @@ def read_query(path: Path, settings: dict[str, Any], has_rows: bool) -> Query:
         written = parse_options(cell.magic, cell.options)
         if written.over and not has_rows:
             raise OptionError(f"{written.over} is in a notebook. Name a file: --over rows.csv")
-        own = {name: getattr(written, name) for name in ("model", "seed", "retries", "repair")}
+        own = {
+            name: getattr(written, name)
+            for name in ("model", "seed", "retries", "repair", "literal", "thinking")
+        }
         implied = {"retries": DEFAULT_RETRIES} if cell.magic == "assert" else {}
         settings = implied | {k: v for k, v in own.items() if v is not None} | settings
         source = f"\n{cell.body}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
+from typing import Self
 
 from lmmagic.constraints.constraint import Constraint
 from lmmagic.errors import ConstraintError
@@ -29,6 +30,10 @@ class Blank:
     @property
     def own_text(self) -> str:
         return "".join(segment.text for segment in self.own_segments or self.segments)
+
+    def followed_by(self, added: tuple[Segment, ...]) -> Self:
+        fallback = self.fallback and self.fallback.followed_by(added)
+        return replace(self, segments=self.segments + added, fallback=fallback)
 
     def after(self, error: ConstraintError) -> Blank:
         """What to decode now that this one has failed. Without a fallback, the error is raised."""

@@ -30,7 +30,7 @@ def fill(
 ) -> Task[Filled]:
     """Decode a valid value, or raise a ConstraintError."""
     try:
-        writer = _writer(session, blank, watch)
+        writer = writer_for(session, blank, watch)
         with closing(writer):
             cursor = yield from replayed_or_found(writer, random, find_value)
     except ConstraintError as error:
@@ -38,7 +38,7 @@ def fill(
     return writer.filled(cursor)
 
 
-def _writer(session: Session, blank: Blank, watch: Watch | None) -> Writer:
+def writer_for(session: Session, blank: Blank, watch: Watch | None) -> Writer:
     match session.model:
         case CompletingServer() as server:
             return CompletingWriter(session, blank, watch, server)

@@ -30,7 +30,7 @@ Scores = NDArray[np.float64]
 Options = Sequence[Sequence[str]]  # the spellings of each
 _END = -1
 _NODES_AT_ONCE = 64  # each holds a logit for every token of the vocabulary
-_SMALL_TREE = 24  # nodes: to score them all in the prefill costs less than a second pass
+_SMALL_TREE = 16  # nodes: to score them all in the prefill costs less than a second pass
 _NODES_A_ROUND = 6
 _MARGIN = 1.5  # nats below the best option, past which a pruned search leaves a prefix unread
 _LEAST_END = 1e-9  # one minus a sum of float32s is no more exact
@@ -73,10 +73,11 @@ def _local(
     if (tree := memo.get(tree_key := digest(_Tree, texts))) is None:
         memo.keep(tree_key, tree := _Tree.of(session, texts), len(texts))
     prompt = session.encode(segments, max(map(len, tree.spelt.values())), without_space)
-    bill(session, prompt, map(len, tree.spelt.values()))
+    bill(session, prompt, map(len, tree.spelt.values() if needed is None else ()))
+    needed = needed if len(tree.children) > _SMALL_TREE else None
     if (scores := memo.get(key := digest(hash(prompt), tree_key, needed))) is None:
         search = _Search(session, prompt, tree)
-        if needed is None or len(tree.children) <= _SMALL_TREE:
+        if needed is None:
             yield from search.read(tree.children)
         else:
             yield from search.read({(), *(n for text in needed for n in _path(tree.spelt[text]))})

@@ -12,9 +12,11 @@ import numpy as np
 
 from lmmagic.decoding.scheduler import Task
 from lmmagic.decoding.settings import Decoding
+from lmmagic.decoding.shaping.examples import Examples
 from lmmagic.errors import ModelError
 from lmmagic.models import registry
 from lmmagic.models.protocol import Logits, Model, Prediction, Request, Tokens
+from lmmagic.models.servers.chatting import ChatServer
 from lmmagic.models.servers.server import Server
 from lmmagic.trace import Segment, Usage
 
@@ -27,6 +29,7 @@ class Session:
     decoding: Decoding
     _: KW_ONLY
     usage: Usage = field(default_factory=Usage)
+    examples: Examples | None = None
     _deferred: list[tuple[Tokens, Callable[[Logits], object]]] = field(default_factory=list)
 
     @cached_property
@@ -45,6 +48,11 @@ class Session:
     def server(self) -> Server | None:
         """The model, if it is one that writes text on request and gives no logits."""
         return self.model if isinstance(self.model, Server) else None
+
+    @property
+    def is_chat_api(self) -> bool:
+        """Such a server cannot go on with a reply that has been begun for it."""
+        return isinstance(self.model, ChatServer)
 
     @property
     def max_len(self) -> int:

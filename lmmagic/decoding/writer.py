@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lmmagic.constraints.atoms import Options
 from lmmagic.constraints.conditions import Predicate
 from lmmagic.constraints.constraint import Restatement
 from lmmagic.constraints.matcher import Matcher
@@ -166,6 +168,13 @@ class Writer:
             notes=cursor.notes,
         )
 
+    def _probability(self, steps: Sequence[Step]) -> float | None:
+        """Free text has so many wordings that the probability of one says little."""
+        has_options = any(isinstance(part, Options) for part in self.constraint.required)
+        if not (steps and (has_options or self.constraint.types)):
+            return None
+        return math.prod(map(_share, steps))
+
     def filled(self, cursor: Cursor) -> Filled:
         text, count = cursor.text, cursor.count
         if not (cursor.verdict == "valid" and cursor.matcher.constraint is self.constraint):
@@ -174,7 +183,22 @@ class Writer:
             )
         value, shown = self.constraint.result(text, count, self.last_character.isalnum())
         hole = replace(self.traced(cursor), value=value, text=shown, ended=cursor.ended)
-        hole = replace(hole, spans=self.constraint.excerpts(text, count))
+        spans = self.constraint.excerpts(text, count)
+        hole = replace(hole, spans=spans, probability=self._probability(hole.steps))
         standard = self.constraint.standard(text, count)
         judged = Finished(standard, count, self.constraint.type_of(text, count))
         return Filled(hole, judged, self, cursor, (), self.constraint.restatement(text, count))
+
+
+def _share(step: Step) -> float:
+    """The token's probability after masking. Punctuation that differs only in layout is one."""
+    if step.forced or step.probability is None:
+        return 1.0
+    probability, marks = step.probability, "".join(step.text.split())
+    if not (step.ends or any(map(str.isalnum, marks))):
+        allowed = (
+            ("".join(one.text.split()), one) for one in step.alternatives if not one.removed_by
+        )
+        alike = (one for text, one in allowed if text.startswith(marks) or marks.startswith(text))
+        probability = max(probability, sum(one.probability for one in alike if not one.ends))
+    return step.after_masking(probability) or 0.0

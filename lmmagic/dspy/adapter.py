@@ -12,6 +12,7 @@ import dspy
 
 from lmmagic.api.execution import Execution
 from lmmagic.assertions.repair import Mistake, Repair
+from lmmagic.dspy.labelled import nearest
 from lmmagic.dspy.lm import LM
 from lmmagic.dspy.template import Template, Values, mistakes_of
 from lmmagic.dspy.where import broken_clauses
@@ -40,6 +41,7 @@ class Adapter(dspy.XMLAdapter):
         self, lm: Any, lm_kwargs: dict[str, Any], signature: Any, demos: list[Any], inputs: Values
     ) -> Completions:
         exchange = (lm_kwargs := dict(lm_kwargs)).pop(EXCHANGE, None)
+        demos = nearest(signature, demos, inputs)
         repair = exchange and exchange.repair
         mistakes = repair.mistakes if repair else ()
         if not isinstance(lm, LM):
@@ -64,6 +66,7 @@ class Adapter(dspy.XMLAdapter):
             made = dspy.asyncify(call)() if dspy.settings.send_stream else asyncio.to_thread(call)
             return list(await made)
         exchange = (lm_kwargs := dict(lm_kwargs)).pop(EXCHANGE, None)
+        demos = nearest(signature, demos, inputs)
         mistakes = exchange.repair.mistakes if exchange and exchange.repair else ()
         told = with_feedback_fields(signature, demos, inputs, mistakes)
         return _checked(await super().acall(lm, lm_kwargs, *told), signature, inputs, exchange)

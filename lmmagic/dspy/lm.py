@@ -56,7 +56,10 @@ class LM(dspy.BaseLM):
         live: Collection[str],
     ) -> None:
         """Run a query as one call of this LM, so that DSPy's history and usage count it."""
-        execution.options |= _decoding(options) | {"n": options.get("n") or 1}
+        execution.options |= _decoding(options) | {
+            k: options.get(k) for k in ("literal", "thinking")
+        }
+        execution.options |= {"n": options.get("n") or 1}
         turns = [getattr(lm15.Message, m["role"])(m["content"] or " ") for m in messages[1:]]
         request = lm15.Request(self.model, tuple(turns), system=messages[0]["content"] or None)
         twin = self.copy(engine=_Engine(self.engine.model, execution))
@@ -106,7 +109,7 @@ class _Engine:
             "stops": config.stop or (),
         }
         options = _decoding({key: getattr(config, key, None) for key in _SAMPLING})
-        return self.respond(request, Query.of(_REPLY, **options).start((), inputs))
+        return self.respond(request, Query.of(_REPLY, **options, literal=True).start((), inputs))
 
     def stream(self, request: lm15.Request) -> Any:
         """One chunk, since DSPy builds its response from them and decoding may take text back."""
@@ -128,7 +131,9 @@ class _Engine:
         return lm15.Response(
             id=None,
             model=request.model,
-            message=lm15.Message.assistant("".join(segment.text for segment in segments[start:])),
+            message=lm15.Message.assistant(
+                "".join(s.text for s in segments[start:] if not s.is_added)
+            ),
             finish_reason="length" if is_cut else "stop",
             usage=lm15.Usage(
                 input_tokens=usage.billable_tokens - usage.generated_tokens,

@@ -21,8 +21,9 @@ from lmmagic.assertions.calls import RecordedCall
 from lmmagic.assertions.retrier import Retrier
 from lmmagic.assertions.transcripts import transcript_data
 from lmmagic.awaiting import ending_workers
+from lmmagic.dspy.labelled import as_demos
 from lmmagic.dspy.lm import LM
-from lmmagic.dspy.modules import Asserted, Module, with_settings
+from lmmagic.dspy.modules import Asserted, Module, QueryModule, with_settings
 from lmmagic.dspy.template import REJECTED
 from lmmagic.errors import OptionError, warn_user
 from lmmagic.tables.empty_cells import EmptyCell
@@ -149,6 +150,20 @@ class ModuleProgram:
         for name, predictor in student.named_predictors():
             if given := [example[name] for example in demos if name in example]:
                 predictor.demos = given
+        return student
+
+    def labelled(self, rows: Sequence[Mapping[str, Any]], shots: int) -> Module:
+        """A copy in which each predictor has the rows that fit its fields."""
+        student = with_settings(self._module.deepcopy())
+        predictors = [p for p in student.predictors() if not isinstance(p, QueryModule)]
+        fitting = [(p, demos) for p in predictors if (demos := as_demos(p.signature, rows, shots))]
+        if not fitting:
+            raise OptionError(
+                "No predictor of this module reads an input of the rows and writes an output that "
+                "gold names. For a QueryModule, give gold to its query."
+            )
+        for predictor, demos in fitting:
+            predictor.demos = demos
         return student
 
 

@@ -15,6 +15,7 @@ from lmmagic.assertions.engine import Retry
 from lmmagic.assertions.retrier import active
 from lmmagic.constraints.subject import Finished
 from lmmagic.dspy.adapter import EXCHANGE, Adapter, Completions, Exchange, with_feedback_fields
+from lmmagic.dspy.labelled import nearest
 from lmmagic.dspy.lm import LM
 from lmmagic.dspy.template import Template, Values
 from lmmagic.dspy.where import broken_clauses
@@ -70,6 +71,7 @@ class Recorder:
     def _recorded(
         self, lm: Any, lm_kwargs: Values, signature: Any, demos: list[Any], inputs: Values
     ) -> Iterator[_Turn]:
+        demos = nearest(signature, demos, inputs)
         turn, retrier = _Turn((lm_kwargs, signature, demos, inputs)), active.get()
         if retrier is None:  # a worker thread, which inherits DSPy's context and not ours
             yield turn

@@ -17,6 +17,7 @@ from lmmagic.api.execution import Execution
 from lmmagic.api.queries import Query
 from lmmagic.assertions import feedback
 from lmmagic.assertions.repair import Mistake
+from lmmagic.decoding.shaping.instructions import Form
 from lmmagic.dspy import tools
 from lmmagic.dspy.where import Where, wheres_of
 from lmmagic.errors import ModelError
@@ -66,6 +67,8 @@ class Template:
             facts = [extra["desc"]] if not extra["desc"].startswith("${") else []
             if typing.get_origin(field.annotation) is typing.Literal:
                 facts.append(f"one of {', '.join(map(str, typing.get_args(field.annotation)))}")
+            elif len(self.signature.output_fields) > 1 and name in self.signature.output_fields:
+                facts += _form(field.annotation)
             if facts := [*facts, *filter(None, [extra.get("constraints")])]:
                 lines.append(f"{self._labels[name]} {'; '.join(facts)}")
         return "\n".join(lines)
@@ -97,6 +100,11 @@ class Template:
         stops = [f"\n{label}" for label in self._labels.values()]
         stops += [stop] if isinstance(stop, str) else map(str, stop)
         lines, given = ['"{_messages}{:assistant}"'], {**inputs, "_messages": messages, "re": re}
+        # With no earlier reply to imitate, one typed output is left to lmmagic's shaping.
+        first, *later = self.signature.output_fields.values()
+        is_first_reply = all(message["role"] != "assistant" for message in messages)
+        is_shaped = not (_is_text(first.annotation) or self._calls or options.get("literal"))
+        is_open = is_first_reply and not later and bool(is_shaped or options.get("thinking"))
         for index, (name, field) in enumerate(self.signature.output_fields.items()):
             clauses = [f"({where.expression.text})" for where in wheres_of(field)]
             others = [marker for marker in field.metadata if not isinstance(marker, Where)]
@@ -112,9 +120,9 @@ class Template:
                 given[f"_type{index}"] = Annotated[kind, *others] if others else kind
             if options.get("max_tokens"):
                 clauses.append(f"len(TOKENS({name})) <= {int(options['max_tokens'])}")
-            label = ("\\n" if index else "") + self._labels[name]
+            label = ("\\n" if index else "") + f"{self._labels[name]} " * (not is_open)
             where = f" where {' and '.join(clauses)}" if clauses else ""
-            lines.append(f'"{label} [{hole}]"{where}')
+            lines.append(f'"{label}[{hole}]"{where}')
         query = Query.of("\n".join(lines))
         return query.start((), {n: given[n] for n in query.program.inputs if n in given})
 
@@ -151,6 +159,16 @@ def _shown(field: Any, value: Any) -> str:
     if CUSTOM_TYPE_START_IDENTIFIER in text and not isinstance(value, str):
         raise ModelError(f"The in-kernel model reads only text, not {type(value).__name__}.")
     return text.strip()
+
+
+def _form(annotation: Any) -> list[str]:
+    """A record's fields, which the model cannot guess."""
+    kinds = (annotation, *typing.get_args(annotation))
+    records = [k for k in kinds if isinstance(k, type) and issubclass(k, pydantic.BaseModel)]
+    if not records or issubclass(records[0], dspy.Type):
+        return []
+    form = Form(pydantic.TypeAdapter(annotation).json_schema())
+    return [f"JSON of the form {form.text}", *form.notes]
 
 
 def _is_text(annotation: Any) -> bool:

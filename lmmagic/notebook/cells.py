@@ -30,6 +30,7 @@ class Cell:
         program = parse(body, filename=filename, first_line=2)
         chosen = {k: v for k, v in defaults.items() if k not in program.decoder_arguments}
         chosen |= {k: getattr(options, k) for k in defaults if getattr(options, k) is not None}
+        chosen |= {k: v for k in ("literal", "thinking") if (v := getattr(options, k)) is not None}
         chosen["model"] = model_named(options.model, shell.user_ns)
         given = {key: value for key, value in chosen.items() if value is not None}
         self.query = Query(program, shell.user_ns, given, options.NAME or "cell")

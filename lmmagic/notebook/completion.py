@@ -81,7 +81,14 @@ def _options(line: str, variables: Mapping[str, Any], names: Offers) -> tuple[Of
         return known | held | dict.fromkeys(_model_paths(typed), "path"), True
     if previous in ("--over", "--out"):
         return names, True
-    values = {"--view": VIEWS, "--repair": REPAIRS, "--seed": (), "--retries": (), "help": TOPICS}
+    values = {
+        "--view": VIEWS,
+        "--repair": REPAIRS,
+        "--seed": (),
+        "--retries": (),
+        "--thinking": (),
+        "help": TOPICS,
+    }
     words = LM_COMMANDS if previous.endswith("%lm") else values.get(previous, FLAGS)
     return dict.fromkeys(words, "param"), True
 

@@ -47,6 +47,8 @@ class LMMagics(Magics):
             --seed N         make sampling repeatable
             --retries N      how often a false assert or suggest may decode its hole again
             --repair HOW     guided, or the feedback alone
+            --literal        add nothing to the prompt; masks alone shape the values
+            --thinking N     let the model write up to N free tokens before it answers
             --out VAR        put the result in VAR
             --define         bind NAME and run nothing
             --over ROWS      run once for each row of a DataFrame or a list of dicts

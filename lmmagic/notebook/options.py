@@ -40,6 +40,8 @@ FLAGS = [
         _PARSER.add_argument("--seed", type=int),
         _PARSER.add_argument("--retries", type=int),
         _PARSER.add_argument("--repair", choices=REPAIRS),
+        _PARSER.add_argument("--literal", action="store_true", default=None),
+        _PARSER.add_argument("--thinking", type=int),
         _PARSER.add_argument("--out", type=_identifier),
         _PARSER.add_argument("--define", action="store_true"),
         _PARSER.add_argument("--over"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -63,6 +63,7 @@ class Run(Session):
 
     observers: Sequence[Callable[[Progress], None]] = ()
     output_writer: Any = None
+    answers: Mapping[str, Any] = field(default_factory=dict)  # a labelled row's values, by hole
     progress: Progress | None = None
     pruned: list[Pruned] = field(default_factory=list)
 

@@ -16,16 +16,22 @@ from lmmagic.constraints.conditions import Stop
 from lmmagic.constraints.hole_types import Typed
 from lmmagic.constraints.subject import Finished
 from lmmagic.decoding.cursor import Cursor
-from lmmagic.decoding.filling import fill, token_writer
+from lmmagic.decoding.filling import token_writer
 from lmmagic.decoding.local import LocalWriter
 from lmmagic.decoding.option_scoring import score_options
 from lmmagic.decoding.scheduler import Needs, Task, drive
 from lmmagic.decoding.scoring import score_values
+from lmmagic.decoding.shaping.additions import closing
+from lmmagic.decoding.shaping.answers import answered, option_for
+from lmmagic.decoding.shaping.labels import Ranked, is_calibrated, normalised, rank
+from lmmagic.decoding.shaping.values import fill_shaped
 from lmmagic.decoding.writer import Filled, Writer
+from lmmagic.errors import ConstraintError
 from lmmagic.language.code import Expression
-from lmmagic.runtime.branch import Branch, Progress
+from lmmagic.runtime.branch import Branch, Progress, Run
 from lmmagic.runtime.decorators import LMQLDecorator, as_decorator, post
 from lmmagic.runtime.opening import OpenHole
+from lmmagic.runtime.replies import begun, with_draft
 from lmmagic.runtime.stepping import advance
 from lmmagic.trace import Hole, Text
 
@@ -37,12 +43,20 @@ def next_hole(branch: Branch) -> Task[OpenHole | None]:
     if reopened := branch.reopened:
         branch.reopened = None
         return reopened
-    while (opened := advance(branch)) and opened.distribution:
+    while (opened := advance(branch)) and (opened.distribution or _is_answered(branch, opened)):
         try:
-            yield from as_branch(branch, _distribute(branch, opened))
+            if opened.distribution:
+                yield from as_branch(branch, _distribute(branch, opened))
+            else:
+                answer = branch.run.answers[opened.spec.name]
+                commit(branch, opened, answered(branch.run, opened, answer))
         except (Exception, KeyboardInterrupt) as error:
             branch.throw(error)
     return opened
+
+
+def _is_answered(branch: Branch, opened: OpenHole) -> bool:
+    return opened.spec.name in branch.run.answers and len(branch.stack) == 1
 
 
 def open_writer(branch: Branch, opened: OpenHole) -> LocalWriter:
@@ -62,9 +76,10 @@ def run_to_end(
 
 
 def _fill(branch: Branch, opened: OpenHole, random: np.random.Generator) -> Task[None]:
-    watch = partial(_report, branch, opened)
-    filled = yield from as_branch(branch, fill(branch.run, opened, random, watch))
-    commit(branch, opened, filled)
+    run, watch = branch.run, partial(_report, branch, opened)
+    opened = yield from as_branch(branch, begun(branch, opened, random))
+    task = fill_shaped(run, opened, opened.reply, random, watch)
+    commit(branch, opened, (yield from as_branch(branch, task)))
 
 
 def as_branch(branch: Branch, task: Task[T]) -> Task[T]:
@@ -102,6 +117,7 @@ def commit(branch: Branch, opened: OpenHole, filled: Filled) -> None:
             billed=filled.billed,
             fallback=None,
             notes=(*filled.hole.notes, again.note),
+            reply=opened.reply and replace(opened.reply, answer=None),
         )
         return
     # A method, as in `[@log.append X]`, is bound to the list of the branch that opened the hole.
@@ -111,7 +127,8 @@ def commit(branch: Branch, opened: OpenHole, filled: Filled) -> None:
         for written, decorator in zip(opened.spec.decorators, opened.decorators, strict=False)
     )
     hole = replace(filled.hole, notes=(*filled.hole.notes, *_ran_on(branch, opened, filled.hole)))
-    branch.fill(decorators, hole, filled.judged)
+    branch.fill(decorators, with_draft(hole, opened.reply), filled.judged)
+    branch.segments += closing(branch.run, opened.reply) if opened.reply else ()
 
 
 def _ran_on(branch: Branch, opened: OpenHole, hole: Hole) -> Iterator[str]:
@@ -140,16 +157,31 @@ def _report(branch: Branch, opened: OpenHole, writer: Writer, cursor: Cursor) ->
 
 def _distribute(branch: Branch, opened: OpenHole) -> Task[None]:
     name, values = opened.spec.name, opened.distribution
-    if agg := branch.run.decoding.agg:
-        scores = (yield from score_values(branch.run, opened.segments, values)).scores(agg)
+    texts = [str(value) for value in values]
+    if _is_answered(branch, opened):
+        if (text := option_for(texts, branch.run.answers[name])) not in texts:
+            raise ConstraintError(f"Its label, {text!r:.200}, is not in the distribution.")
+        ranked = Ranked(np.array([0 if one == text else -np.inf for one in texts]))
     else:
-        scores = yield from score_options(branch.run, opened.segments, [[str(v)] for v in values])
-    best, logprobs = values[scores.argmax()], (scores - np.logaddexp.reduce(scores)).tolist()
+        opened = yield from begun(branch, opened, np.random.default_rng(branch.run.decoding.seed))
+        ranked = yield from _ranked(branch.run, opened, texts)
+    best, logprobs = values[ranked.logprobs.argmax()], ranked.logprobs.tolist()
     shares = np.exp(logprobs).tolist()
-    shown = tuple(zip(map(str, values), shares, strict=True))
-    hole = Hole(name, str(best), best, "distribution", distribution=shown)
-    branch.fill(opened.decorators, hole, Finished(hole.text, 0))
+    shown = tuple(zip(texts, shares, strict=True))
+    hole = Hole(name, str(best), best, "distribution", notes=ranked.notes, distribution=shown)
+    branch.fill(opened.decorators, with_draft(hole, opened.reply), Finished(hole.text, 0))
     branch.distribution_variable = name
     variables = branch.stack[-1].values
     variables[f"P({name})"] = list(zip(values, shares, strict=True))
     variables[f"log P({name})"] = list(zip(values, logprobs, strict=True))
+
+
+def _ranked(run: Run, opened: OpenHole, texts: list[str]) -> Task[Ranked]:
+    reply = opened.reply
+    if agg := run.decoding.agg:
+        scores = (yield from score_values(run, opened.segments, texts)).scores(agg)
+    elif (reply and reply.shape) or is_calibrated(run, opened):
+        return (yield from rank(run, opened, texts, True, bool(reply and reply.draft)))
+    else:
+        scores = yield from score_options(run, opened.segments, [[text] for text in texts])
+    return Ranked(normalised(scores))

@@ -21,6 +21,7 @@ from lmmagic.runtime.branch import Branch, Score
 from lmmagic.runtime.filling import as_branch, commit, next_hole, open_writer
 from lmmagic.runtime.opening import OpenHole
 from lmmagic.runtime.pruning import Tips
+from lmmagic.runtime.replies import begun
 from lmmagic.runtime.stepping import abandon
 
 
@@ -160,6 +161,7 @@ class Space:
                 opened = yield from next_hole(branch)
                 try:
                     yield from _score_template(branch) if self._scores_template else ()
+                    opened = opened and (yield from begun(branch, opened, self.random))
                     hole = open_writer(branch, opened) if opened else None
                     self._waiting |= {branch: None} if hole else {}
                     return Hypothesis(branch, hole, hole.start if hole else None, opened)

@@ -15,6 +15,7 @@ from lmmagic.constraints.reader import Reader
 from lmmagic.constraints.setting import Setting
 from lmmagic.constraints.subject import Subject
 from lmmagic.decoding.blank import Blank
+from lmmagic.decoding.shaping.additions import Reply
 from lmmagic.errors import ConstraintError
 from lmmagic.language.code import Expression
 from lmmagic.language.names import concerning, conjuncts
@@ -30,6 +31,7 @@ class OpenHole(Blank):
     spec: HoleSpec
     decorators: tuple[LMQLDecorator, ...] = ()
     distribution: tuple[Any, ...] = ()
+    reply: Reply | None = None  # if it opens an assistant's turn
 
 
 def _reader(expression: Expression, name: str, activation: Activation) -> Reader:

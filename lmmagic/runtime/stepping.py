@@ -20,6 +20,7 @@ from lmmagic.runtime.activation import Activation, NestedCall
 from lmmagic.runtime.branch import Branch, Progress, RetryHooks, Run
 from lmmagic.runtime.interpreter import NO_VALUE, Interpreter
 from lmmagic.runtime.opening import OpenHole
+from lmmagic.runtime.replies import instructed
 from lmmagic.runtime.scope import Scope
 from lmmagic.trace import Hole
 
@@ -109,7 +110,9 @@ def _open_hole(branch: Branch, spec: HoleSpec) -> OpenHole | None:
         OpenHole, branch.segments, spec=spec, decorators=wrappers, own_segments=branch.segments
     )
     if values := opening.distribution_values(spec, activation):
-        return amend(branch, opened(Constraint(spec.name, ()), distribution=values))
+        return amend(
+            branch, instructed(branch, opened(Constraint(spec.name, ()), distribution=values))
+        )
     annotation = spec.annotation and nested.evaluate_annotation(spec.annotation, interpreter)
     wheres = opening.wheres_for(spec.name, activation)
     callee, node = nested.query_in(wheres, spec.name, interpreter)
@@ -124,10 +127,10 @@ def _open_hole(branch: Branch, spec: HoleSpec) -> OpenHole | None:
         caller, written = nested.CallerWhere(call, branch.stack[-2]), branch.segments[call.start :]
         return caller.inherited(interpreter.program, spec.name, written, typed, after_space)
 
-    setting = Setting.of(branch.segments, interpreter.lookup)
+    setting = Setting.of(branch.segments, interpreter.lookup, not branch.run.decoding.literal)
     constraint = opening.build_constraint(spec, annotation, wheres, after_space, setting, inherited)
     branch.note(where=tuple(constraint.clauses))
-    return amend(branch, opened(constraint, billed=branch.billed))
+    return amend(branch, instructed(branch, opened(constraint, billed=branch.billed)))
 
 
 def _enter_query(branch: Branch, scope: Scope, call: NestedCall) -> None:

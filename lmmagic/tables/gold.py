@@ -80,7 +80,7 @@ def value_at(outputs: Mapping[str, Any], path: str) -> Any:
 
 def marks(path: str, value: Any, expected: Any) -> dict[str, bool]:
     """Whether the value is right. A record gets a mark for each field that either side has."""
-    given, wanted = fields_of(value), fields_of(_structure(expected))
+    given, wanted = fields_of(value), fields_of(structure(expected))
     if (given is None and value is not None) or wanted is None or not (given or wanted):
         return {path: matches(value, expected)}
     return {
@@ -104,7 +104,7 @@ def matches(value: Any, expected: Any) -> bool:
         return matches(value, expected.value) or matches(value, expected.name)
     if isinstance(value, str) and isinstance(expected, str) and _text(value) == _text(expected):
         return True
-    expected = _structure(expected)
+    expected = structure(expected)
     if (given := fields_of(value)) is not None:
         wanted = {} if _is_blank(expected) else fields_of(expected)
         if wanted is not None:
@@ -163,7 +163,7 @@ def _text(value: Any) -> str:
     return " ".join(unicodedata.normalize("NFKC", str(value)).casefold().split())
 
 
-def _structure(expected: Any) -> Any:
+def structure(expected: Any) -> Any:
     """A CSV file holds a record or a list as JSON, or as the repr that pandas wrote."""
     if isinstance(expected, str) and expected.lstrip()[:1] in ("{", "[", "("):
         for parse in json.loads, ast.literal_eval:

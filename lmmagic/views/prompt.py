@@ -60,9 +60,9 @@ def prompt(page: Page, attempt: Attempt, is_plain: bool = False) -> Markup:
 
 
 def _turn(role: Text, text: Content) -> Markup:
-    name = role.text + " · added by lmmagic" * remarks.is_added(role)
+    name = role.text + " · added by lmmagic" * role.is_added
     heading = tag("div.lmm-role", name, style=_ROLE, title=role.source or None)
-    style = _TURN.replace("solid", "dashed") if remarks.is_added(role) else _TURN
+    style = _TURN.replace("solid", "dashed") if role.is_added else _TURN
     return tag("div", heading, text, style=style)
 
 
@@ -90,9 +90,9 @@ def _segment(page: Page, attempt: Attempt, segment: Segment, is_plain: bool) -> 
     if isinstance(segment, Hole):
         return [_thought(attempt, segment), _hole(page, attempt, segment, is_plain)]
     if segment.kind in wording.PARTS:
-        title = wording.PARTS[segment.kind] + " · added by lmmagic" * remarks.is_added(segment)
+        title = wording.PARTS[segment.kind] + " · added by lmmagic" * segment.is_added
         return _aside(title, segment.text)
-    if remarks.is_added(segment):
+    if segment.is_added:
         return tag("span.lmm-added", segment.text, style=_ADDED, title=segment.source)
     return _inserted(segment, is_plain) if segment.kind == "inserted" else segment.text
 

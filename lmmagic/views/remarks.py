@@ -51,7 +51,7 @@ def overrun(attempt: Attempt, hole: Hole) -> str:
     if hole.type or hole.ended not in ("model", "cut") or "STOPS_" in hole.clause.upper():
         return ""
     following = next((b for a, b in itertools.pairwise(attempt.segments) if a is hole), None)
-    is_own = following and following.kind == "template" and not is_added(following)
+    is_own = following and following.kind == "template" and not following.is_added
     found = _CLOSER.match(following.text) if following and is_own else None
     closer = (found[1] or found[2]) if found else ""
     if not closer or not hole.text.lstrip().partition(closer)[2].strip():
@@ -65,20 +65,12 @@ def overrun(attempt: Attempt, hole: Hole) -> str:
 
 def additions(attempt: Attempt) -> str:
     """Says why lmmagic added to the prompt, if it did."""
-    added = (s for s in attempt.segments if isinstance(s, Text) and is_added(s))
+    added = (s for s in attempt.segments if isinstance(s, Text) and s.is_added)
     reasons = dict.fromkeys(segment.source.rstrip(".") for segment in added)
     if not reasons:
         return ""
     why = "; ".join(filter(None, reasons))
     return f"lmmagic added to the prompt{': ' * bool(why)}{why}. {LITERAL} turns that off."
-
-
-def is_added(segment: Text | Hole) -> bool:
-    """The program's own role tags and template text have no source."""
-    if isinstance(segment, Hole):
-        return False
-    is_ours = segment.kind in ("role", "template", "tools", "thinking") and bool(segment.source)
-    return segment.kind == "added" or is_ours
 
 
 def passed_over(result: Result, hole: Hole, index: int) -> str:

@@ -67,12 +67,12 @@ def _segment(attempt: Attempt, segment: Segment, colour: bool) -> str:
         before = _painted(f"(thought: {thought}) ", _DIM, colour) if thought else ""
         return before + _painted(f"[{segment.name}:{segment.text}]", _GREEN, colour)
     if segment.kind == "role":
-        role = f"[+{segment.text}]" if remarks.is_added(segment) else segment.text
+        role = f"[+{segment.text}]" if segment.is_added else segment.text
         return f"\n{_painted(f'({role})', _DIM, colour)} "
     part = wording.PARTS.get(segment.kind)
     text = f"({part}{': ' * bool(segment.text)}{segment.text}) " if part else segment.text
-    if part or remarks.is_added(segment):
-        return _painted(f"[+{text}]" if remarks.is_added(segment) else text, _DIM, colour)
+    if part or segment.is_added:
+        return _painted(f"[+{text}]" if segment.is_added else text, _DIM, colour)
     shown, remark = wording.folded(segment)
     trailing = segment.text[len(segment.text.rstrip()) :][-2:]
     return _painted(f"{shown} ({remark}){trailing}" if remark else shown)

@@ -203,8 +203,8 @@ def test_files_of_version_one_load_and_later_ones_are_refused(kind, toy, tmp_pat
     program, path = as_query(toy) if kind == "query" else Replier(), SAVED / f"{kind}-v1.json"
     program.load(path)
     assert first_try(program, "hard") == "passed"
-    (tmp_path / "later.json").write_text(path.read_text().replace('"version": 1', '"version": 2'))
-    with pytest.raises(LMMagicError, match="version 2"):
+    (tmp_path / "later.json").write_text(path.read_text().replace('"version": 1', '"version": 3'))
+    with pytest.raises(LMMagicError, match="version 3"):
         program.load(tmp_path / "later.json")
 
 

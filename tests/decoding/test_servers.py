@@ -117,7 +117,7 @@ def test_what_needs_logits_is_a_clear_error(serve):
     with pytest.raises(ModelError, match="cannot search among tokens, as beam does"):
         holes('beam(n=2) "a[X]"', url)
     explorer = lmmagic.explore('"a[X]"', model=url)
-    with pytest.raises(OptionError, match="decoded in the kernel"):
+    with pytest.raises(OptionError, match="a server wrote it"):
         explorer.edit(explorer.result.holes[0], " c")
     chat = serve(owner="library").url
     with pytest.raises(ModelError, match="cannot score"):

@@ -217,3 +217,24 @@ def tiny_model(kind="byte-level", chat=False, cache_mb=4, **changes):
 
 def holes(source, model, **inputs):
     return lmmagic.run(source, model=model, **inputs).variables
+
+
+def replier(wishes, **options):
+    """A chat model. `wishes(request)` gives its replies, in the order in which it likes them.
+
+    A dict gives each its probability. It ends its turn where no reply goes on.
+    """
+
+    def prefer(text):
+        request, _, said = text.rpartition("((assistant)):")
+        replies = wishes(request)
+        if not isinstance(replies, dict):
+            replies = {reply: 0.01**rank for rank, reply in enumerate(replies)}
+        chances = {}
+        for reply, chance in replies.items():
+            if reply.startswith(said):
+                following = reply[len(said) :][:1] or None
+                chances[following] = chances.get(following, 0) + chance
+        return {piece: np.log(chance) for piece, chance in chances.items()} or {None: 0.0}
+
+    return Toy(prefer, **{"floor": -25.0, **options})

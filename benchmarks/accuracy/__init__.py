@@ -1,0 +1,1 @@
+"""How often the plainest cell gives the right answer."""

@@ -1,0 +1,174 @@
+"""What lmmagic adds to a prompt: an instruction in the request, and a draft and a cue in the reply.
+
+Each addition is a segment whose `source` gives the reason, so the trace shows all that is read.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+
+import numpy as np
+
+from lmmagic.constraints.atoms import Count
+from lmmagic.constraints.conditions import Stop
+from lmmagic.constraints.constraint import Clause, Constraint
+from lmmagic.constraints.shapes import HoleShape
+from lmmagic.decoding.blank import Blank
+from lmmagic.decoding.filling import fill
+from lmmagic.decoding.scheduler import Task
+from lmmagic.decoding.session import Session
+from lmmagic.decoding.shaping import turns
+from lmmagic.decoding.shaping.instructions import asks_to_invent, instruction, untitled
+from lmmagic.decoding.writer import Watch
+from lmmagic.trace import Hole, Segment, Text
+
+DRAFT_TOKENS = 512
+_ROOM = 32  # tokens of the context that are kept for the cue and the value
+_STEP_BY_STEP = Text("added", "\n\nThink step by step before you answer.", "a request to think")
+_CUE, _CALL = "the start of the answer", "the model's own format for tools"
+_TRUTHS = {"yes", "no", "true", "false", "maybe"}
+
+
+@dataclass(frozen=True)
+class Reply:
+    """An assistant's turn that a hole opens, so that its wording is left to lmmagic."""
+
+    shape: HoleShape | None  # None for free text, and under `literal`
+    is_taught: bool  # examples show how to answer, and so replace the draft and the cue
+    is_invented: bool
+    is_begun: bool = False  # whether the draft and the cue are in the prompt
+    draft: Hole | None = None
+    answer: str | None = None  # a draft that was nothing but a valid value
+
+    @classmethod
+    def of(
+        cls, session: Session, segments: tuple[Segment, ...], hole: str, shape: HoleShape | None
+    ) -> Reply:
+        start = turns.reply_start(segments) or 0
+        request = segments[turns.request(segments, start)]
+        words = "".join(segment.text for segment in request if segment.kind == "template")
+        is_taught = bool(session.examples and session.examples.teaches(hole))
+        return cls(
+            shape, is_taught, asks_to_invent(words), any(s.is_added for s in segments[start + 1 :])
+        )
+
+    @property
+    def is_drafted(self) -> bool:
+        """Whether the model may first answer in its own way. Options and JSON need no draft."""
+        kind = self.shape and self.shape.kind
+        return kind not in (None, "options", "json", "call", "tools") and not self.is_taught
+
+
+def instructed(
+    session: Session, segments: tuple[Segment, ...], reply: Reply
+) -> tuple[Segment, ...]:
+    """The instruction opens the request, where the KV cache keeps it from one row to the next."""
+    end = turns.reply_start(segments) or 0
+    start, added = turns.request(segments, end).start, _instruction(session, segments, reply)
+    how, closing = session.decoding, list[Text]()
+    if how.thinking and not (how.literal or session.model.encoder.thought_end):
+        closing.append(_STEP_BY_STEP)
+    if not (added or closing):
+        return segments
+    if start and segments[start - 1].text != "user":  # a tool's result, or a system message
+        start = end
+        added = [
+            Text(s.kind, f"\n\n{s.text}".rstrip(), s.source) if s.kind == "added" else s
+            for s in added
+        ]
+    told = (*segments[:start], *added, *segments[start:end], *closing, *segments[end:])
+    is_new = not any(one in segments[turns.request(segments, end)] for one in (*added, *closing))
+    return told if is_new and spare(session, told) > 0 else segments
+
+
+def _instruction(session: Session, segments: tuple[Segment, ...], reply: Reply) -> list[Text]:
+    shape = reply.shape
+    if shape is None or (session.is_chat_api and shape.kind in ("options", "json")):
+        return []  # the request to a chat API has the schema in it
+    if _call_markup(session, shape):
+        return [
+            Text("tools", json.dumps(list(map(untitled, shape.tools)), ensure_ascii=False), _CALL)
+        ]
+    if shape.kind == "options" and sorted(shape.options) == ["false", "true"]:
+        return []  # it may say yes or no
+    text = instruction(shape, turns.written(segments), reply.is_invented)
+    return [Text("added", f"{text}\n\n", "the shape of the value")] if text else []
+
+
+def spare(session: Session, segments: tuple[Segment, ...]) -> int:
+    return session.max_len - len(session.model.encoder.encode(segments)) - _ROOM
+
+
+def _call_markup(session: Session, shape: HoleShape | None) -> tuple[str, str] | None:
+    """What stands before and after the value in a call of the model's own format."""
+    encoder = session.model.encoder
+    if not (shape and shape.kind in ("call", "tools")) or session.is_chat_api:
+        return None
+    if not (encoder.takes_tools and (markup := encoder.call_markup)):
+        return None
+    if shape.kind == "tools":
+        return markup
+    name = json.dumps(shape.tools[0]["name"])
+    return f'{markup[0]}{{"name": {name}, "arguments": ', f"}}{markup[1]}"
+
+
+def draft(
+    session: Session, blank: Blank, reply: Reply, random: np.random.Generator, watch: Watch
+) -> Task[Hole | None]:
+    """The model's free text before the value: a thought in its own tags, or else a first answer."""
+    asked, name = session.decoding.thinking, blank.constraint.hole
+    if not (asked or reply.is_drafted):
+        return None
+    if (tokens := min(asked or DRAFT_TOKENS, spare(session, blank.segments))) < 1:
+        return None
+    clauses = [Clause(f"a draft of at most {tokens} tokens", Count("tokens", 0, tokens))]
+    segments = blank.segments
+    if has_thought_tags(session):
+        end = session.model.encoder.thought_end
+        clauses.append(Clause("the end of the thought", Stop(end, keep=False)))
+        segments += (Text("thinking", ""),)
+    free = Blank(segments, Constraint(name, clauses), billed=blank.billed)
+    return (yield from fill(session, free, random, watch)).hole
+
+
+def is_the_value(session: Session, blank: Blank, reply: Reply, draft: Hole) -> bool:
+    """Whether the model wanted to give the value and nothing else."""
+    is_whole = reply.is_drafted and draft.ended == "model" and not has_thought_tags(session)
+    return is_whole and blank.constraint.check(draft.text.strip(), draft.tokens)
+
+
+def has_thought_tags(session: Session) -> bool:
+    """Whether a thought was asked for, and the model has a place for one."""
+    return bool(session.decoding.thinking and session.model.encoder.thought_end)
+
+
+def opening(session: Session, reply: Reply, thought: str | None) -> tuple[Text, ...]:
+    """What the reply holds before the value."""
+    added: list[Text] = []
+    is_in_reply = bool(thought and thought.strip()) and not has_thought_tags(session)
+    if thought is not None and has_thought_tags(session):
+        added.append(Text("thought", thought, "the model's own thought"))
+    elif thought and is_in_reply:
+        added.append(Text("added", f"{thought.rstrip()}\n\n", "the model's own draft"))
+    shape = reply.shape
+    if markup := _call_markup(session, shape):
+        return (*added, Text("template", markup[0], _CALL))
+    is_bare = reply.is_taught or session.is_chat_api or not shape or shape.kind != "options"
+    if is_in_reply or not is_bare:
+        options = shape.options if shape else ()
+        word = "Label" if not is_in_reply and _are_labels(options) else "Answer"
+        has_own_space = bool(options) and all(option.startswith(" ") for option in options)
+        added.append(Text("added", f"{word}:{'' if has_own_space else ' '}", _CUE))
+    return tuple(added)
+
+
+def closing(session: Session, reply: Reply) -> tuple[Text, ...]:
+    markup = _call_markup(session, reply.shape)
+    return (Text("template", markup[1], _CALL),) if markup else ()
+
+
+def _are_labels(options: tuple[str, ...]) -> bool:
+    """As opposed to the answers to a question: yes and no, letters, or numbers."""
+    texts = [option.strip().lower() for option in options]
+    return not all(text in _TRUTHS or len(text) == 1 or text.isdigit() for text in texts)

@@ -1,0 +1,180 @@
+"""Leaves out of a record what its text does not say. Small models fill every key."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lmmagic.constraints.spans import MARK
+from lmmagic.decoding.shaping.instructions import branches
+from lmmagic.trace import Step
+
+_STRING = r'"(?:[^"\\]|\\.)*"'
+_PLACEHOLDER = re.compile(
+    r"|none|null|n/a|unknown|unspecified|string|-"
+    r"|(not|no\b.*) (provided|specified|mentioned|available|given|stated|applicable)"
+)
+_LONGEST_COPY = 4  # words: a longer value that the text lacks is the model's own summary
+_SURE = 0.7  # a value that the text lacks may be an inference, if the model is this sure of it
+_DOUBTFUL = 0.15  # and one that the text has is a guess, if the model is less sure than this
+
+
+@dataclass(frozen=True, eq=False)
+class _Field:
+    """A string of a record."""
+
+    record: dict[str, Any]
+    key: str
+    value: str
+    is_required: bool
+    may_be_null: bool
+    is_span: bool
+    is_plain: bool  # with no format, pattern or list of values, which would change its spelling
+    chance: float | None  # that the model writes this value here, unmasked; None on a server
+    was_forced: bool  # the model wanted to begin another value
+
+    @property
+    def can_go(self) -> bool:
+        return self.is_plain and (self.may_be_null or not self.is_required)
+
+
+def grounded(
+    standard: str, steps: Sequence[Step], schema: Mapping[str, Any], source: str
+) -> tuple[str, str] | None:
+    """The JSON without its unsupported values and a note on them, or None if it has none."""
+    try:
+        value = json.loads(standard)
+    except ValueError:
+        return None
+    fields, source = list(_fields(value, schema, schema, _Written(steps))), _folded(source)
+    # Where nothing at all was copied, the record is no extraction.
+    is_extraction = any(_has(source, field.value) for field in fields)
+    gone = [f for f in fields if f.can_go and _is_unsupported(f, source, is_extraction)]
+    kept = [field for field in fields if field not in gone]
+    gone += [field for field in kept if field.can_go and _is_echo(field, kept, source)]
+    for field in gone:
+        if field.is_required:
+            field.record[field.key] = None
+        else:
+            del field.record[field.key]
+    listing = ", ".join(f"{field.key} ({field.value!r:.40})" for field in gone)
+    note = f"Left out what the text does not say: {listing}."
+    return (json.dumps(value, ensure_ascii=False), note) if gone else None
+
+
+def _is_unsupported(field: _Field, source: str, is_extraction: bool) -> bool:
+    if _has(source, field.value):
+        is_guess = field.chance is not None and field.chance < _DOUBTFUL
+        return (field.is_span and field.was_forced) or (is_guess and _is_short(field))
+    if _PLACEHOLDER.fullmatch(_folded(field.value)):
+        return True
+    is_unsure = field.chance is not None and field.chance < _SURE
+    return is_extraction and is_unsure and _is_short(field)
+
+
+def _is_short(field: _Field) -> bool:
+    return len(field.value.split()) <= _LONGEST_COPY
+
+
+def _is_echo(field: _Field, fields: Sequence[_Field], source: str) -> bool:
+    """Whether the text says it once, and the model was clearly surer of it under another key."""
+    value = _folded(field.value)
+    return source.count(value) == 1 and any(
+        other.record is field.record and _folded(other.value) == value and _is_surer(other, field)
+        for other in fields
+    )
+
+
+def _is_surer(first: _Field, second: _Field) -> bool:
+    return bool(first.chance and second.chance and second.chance < min(first.chance, 0.9))
+
+
+def _folded(text: str) -> str:
+    return " ".join(text.casefold().split())
+
+
+def _has(source: str, value: str) -> bool:
+    value = _folded(value)
+    edge = r"(?<![a-z0-9])" * value.isascii()
+    return bool(value) and bool(re.search(edge + re.escape(value), source))
+
+
+def _fields(
+    value: Any, schema: Any, root: Mapping[str, Any], written: _Written
+) -> Iterator[_Field]:
+    kinds = list(branches(schema, root))
+    if isinstance(value, list):
+        items = next((kind["items"] for kind in kinds if "items" in kind), {})
+        for item in value:
+            yield from _fields(item, items, root, written)
+    elif isinstance(value, dict):
+        shape = next((kind for kind in kinds if _fits(value, kind)), {})
+        for key, item in value.items():
+            own = shape.get("properties", {}).get(key, {})
+            if not isinstance(item, str):
+                yield from _fields(item, own, root, written)
+                continue
+            ways = list(branches(own, root))
+            yield _Field(
+                value,
+                key,
+                item,
+                not shape or key in shape.get("required", ()),
+                any(way.get("type") == "null" for way in ways),
+                any(MARK in way for way in ways),
+                not any(way.keys() & {"format", "pattern", "enum", "const"} for way in ways),
+                *written.next_value(key),
+            )
+
+
+def _fits(record: Mapping[str, Any], schema: Mapping[str, Any]) -> bool:
+    """Enough to tell the branches of a union apart: their keys, and a tag such as a tool's name."""
+    fields = schema.get("properties", {})
+    return fields.keys() >= record.keys() and all(
+        not isinstance(fields[key], dict) or fields[key].get("const", item) == item
+        for key, item in record.items()
+    )
+
+
+class _Written:
+    """Finds each string's steps in what the model wrote, from left to right."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self._steps = [step for step in steps if not step.ends]
+        self._text = "".join(step.text for step in self._steps)
+        self._position = 0
+
+    def next_value(self, key: str) -> tuple[float | None, bool]:
+        pattern = re.compile(rf"{re.escape(json.dumps(key, ensure_ascii=False))}\s*:\s*({_STRING})")
+        if not (found := pattern.search(self._text, self._position)):
+            return None, False
+        (start, end), self._position = found.span(1), found.end()
+        opening = next(self._between(start, start + 1))
+        words = list(self._between(start + 1, end - 1))
+        # Where the string ends is left out: that token also says whether more keys follow.
+        shares = [_share(step) for step in (words if opening in words else (opening, *words))]
+        return math.prod(shares), any(
+            not _is_alike(s, s.alternatives[0].text) for s in words[:1] if s.overruled
+        )
+
+    def _between(self, start: int, end: int) -> Iterator[Step]:
+        position = 0
+        for step in self._steps:
+            if position < end and position + len(step.text) > start:
+                yield step
+            position += len(step.text)
+
+
+def _share(step: Step) -> float:
+    """The probability of the token, in any case and however it is split."""
+    alike = sum(one.probability for one in step.alternatives if _is_alike(step, one.text))
+    return max(alike, 1.0 if step.probability is None else step.probability)
+
+
+def _is_alike(step: Step, text: str) -> bool:
+    first, second = step.text.casefold(), text.casefold()
+    return bool(first and second) and (first.startswith(second) or second.startswith(first))

@@ -1,0 +1,129 @@
+"""Compares a hole's options as wholes, in the model's own spellings, and calibrates the scores."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lmmagic.decoding.blank import Blank
+from lmmagic.decoding.option_scoring import Scores, score_options
+from lmmagic.decoding.scheduler import Task, together
+from lmmagic.decoding.session import Session
+from lmmagic.decoding.shaping import turns
+from lmmagic.decoding.shaping.examples import Examples
+from lmmagic.decoding.shaping.instructions import names_all
+from lmmagic.decoding.shaping.similarity import index_of
+from lmmagic.trace import Segment, Text
+
+FEW = 12  # a small model keeps this many options in mind, and loses its way in more
+LEAST_LOG_SHARE = -12.0  # below it, differences between options say nothing
+_NO_INPUT = Text("inserted", "N/A")
+# Dividing by the whole bias overcorrects, since some of it is the labels' true frequency.
+_BIAS_POWER, _LEAST_LOG_BIAS = 0.5, -8.0
+_LIKENESS_WEIGHT = 40.0  # when the model has no idea; none when it is sure
+_SURE_TO_BE_SCORED = 3  # of the options that are most like the input
+_SYNONYMS = {"true": ("Yes", "yes"), "false": ("No", "no")}
+_SEVERAL_WORDS = re.compile(r"\w[\s_.-]\w|[a-z][A-Z]")
+_FITTED = "Its shares are calibrated on the labelled rows."
+_DEBIASED = 'Its shares are corrected for the model\'s bias, as seen on the input "N/A".'
+_BY_WORDS = "As far as the model was unsure, options that share words with the input gained."
+
+
+@dataclass(frozen=True)
+class Ranked:
+    logprobs: Scores  # normalised over the options
+    notes: tuple[str, ...] = ()
+
+
+def rank(
+    session: Session, blank: Blank, options: Sequence[str], is_exact: bool, has_thought: bool
+) -> Task[Ranked]:
+    """`is_exact` scores every option to its end. Otherwise the unlikely ones are estimated."""
+    hole, examples = blank.constraint.hole, session.examples
+    calibration = examples.calibrations.get(hole) if examples else None
+    is_taught, is_few = bool(examples and examples.teaches(hole)), len(options) <= FEW
+    are_letters = all(len(option.strip()) == 1 for option in options)  # they mean nothing alone
+    spelt = [[option] if is_taught else _spellings(option, is_few) for option in options]
+    is_alike_helpful = not is_few and 2 * sum(map(_is_phrase, options)) > len(options)
+    alike = np.zeros(len(options))
+    if calibration or is_alike_helpful:
+        alike = likeness(blank.own_segments, hole, options, examples)
+    needed = {int(i) for i in np.argsort(-alike)[:_SURE_TO_BE_SCORED] if alike[i] and not is_few}
+    tasks = [score_options(session, blank.segments, spelt, None if is_exact else needed)]
+    is_biased = is_few and not (is_taught or has_thought or are_letters)
+    if is_biased and (empty := _without_input(blank, options)):
+        tasks.append(score_options(session, empty, spelt, range(len(options))))
+    scores, *bias = map(normalised, (yield from together(tasks)))
+
+    def adjusted(scores: Scores) -> Ranked:
+        if calibration:
+            scores = calibration.model_weight * np.maximum(scores, LEAST_LOG_SHARE)
+            scores += [calibration.biases.get(option.strip(), 0.0) for option in options]
+            return Ranked(normalised(scores + calibration.likeness_weight * alike), (_FITTED,))
+        if bias:
+            correction = _BIAS_POWER * np.maximum(bias[0], _LEAST_LOG_BIAS)
+            return Ranked(normalised(scores - correction), (_DEBIASED,))
+        if alike.any():
+            doubt = 1 - np.exp(scores.max())
+            return Ranked(normalised(scores + _LIKENESS_WEIGHT * doubt * alike), (_BY_WORDS,))
+        return Ranked(scores)
+
+    # An option may not win on an estimate.
+    while (best := int((ranked := adjusted(scores)).logprobs.argmax())) not in needed:
+        if is_exact or best == scores.argmax():
+            break
+        needed.add(best)
+        scores = normalised((yield from score_options(session, blank.segments, spelt, needed)))
+    return ranked
+
+
+def is_calibrated(session: Session, blank: Blank) -> bool:
+    return bool(session.examples and blank.constraint.hole in session.examples.calibrations)
+
+
+def normalised(scores: Scores) -> Scores:
+    finite = np.maximum(scores, -1e4)
+    result: Scores = finite - np.logaddexp.reduce(finite)
+    return result
+
+
+def likeness(
+    segments: Sequence[Segment], hole: str, options: Sequence[str], examples: Examples | None
+) -> Scores:
+    """The input's cosine to each option's centroid: that of its name and of its examples."""
+    text = "\n".join(segment.text for segment in _inputs(segments, options))
+    total, count = examples.likeness(segments, hole, options) if examples else (0.0, 0.0)
+    found: Scores = (index_of(tuple(options)).similarities(text) + total) / np.sqrt(1 + count)
+    return found
+
+
+def _inputs(segments: Sequence[Segment], options: Sequence[str]) -> list[Segment]:
+    """What was inserted into the last request, apart from a list of the options."""
+    reply = max((i for i, s in enumerate(segments) if s.kind == "role"), default=len(segments))
+    inserted = turns.inputs(segments[turns.request(segments, reply)])
+    return [segment for segment in inserted if not names_all(segment.text, options)]
+
+
+def _without_input(blank: Blank, options: Sequence[str]) -> tuple[Segment, ...]:
+    """The content-free prompt of contextual calibration (Zhao et al., 2021), if there is one."""
+    inputs = set(map(id, _inputs(blank.own_segments, options)))
+    return tuple(_NO_INPUT if id(s) in inputs else s for s in blank.segments) if inputs else ()
+
+
+def _is_phrase(option: str) -> bool:
+    """A phrase describes its inputs. A name that an input mentions is often not its answer."""
+    return bool(_SEVERAL_WORDS.search(option))
+
+
+def _spellings(option: str, is_one_of_few: bool) -> list[str]:
+    text = option.strip() or option
+    if not is_one_of_few or len(text) == 1:
+        return [text]
+    words = text.replace("_", " ")
+    cased = (
+        (words.lower(), words.capitalize()) if text.isupper() else (words[0].upper() + words[1:],)
+    )
+    return list(dict.fromkeys([text, *cased, *_SYNONYMS.get(text, ())]))

@@ -1,0 +1,103 @@
+"""Fills a hole that opens a reply, in the way that suits its shape."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from lmmagic.constraints.shapes import shape_of
+from lmmagic.decoding import sampling
+from lmmagic.decoding.blank import Blank
+from lmmagic.decoding.filling import fill, writer_for
+from lmmagic.decoding.scheduler import Task
+from lmmagic.decoding.session import Session
+from lmmagic.decoding.shaping import labels, turns
+from lmmagic.decoding.shaping.additions import Reply
+from lmmagic.decoding.shaping.grounding import grounded
+from lmmagic.decoding.shaping.instructions import MOST_OPTIONS
+from lmmagic.decoding.writer import Filled, Watch, Writer
+from lmmagic.trace import Ending
+
+_MOST_TESTED = 8  # options on which a retry runs its checks
+
+
+def fill_shaped(
+    session: Session, blank: Blank, reply: Reply | None, random: np.random.Generator, watch: Watch
+) -> Task[Filled]:
+    """Any other hole is left to its masks, unless labelled rows have calibrated its options."""
+    shape, filled = reply and reply.shape, None
+    if not shape and labels.is_calibrated(session, blank):
+        shape = shape_of(blank.constraint, with_predicates=False)
+    if session.server and reply and reply.answer is not None:  # to ask again costs a request
+        filled = given(writer_for(session, blank, watch), reply.answer, "model")
+    elif shape and not session.server and 1 < len(shape.options) <= MOST_OPTIONS:
+        has_thought = bool(reply and reply.draft)
+        filled = yield from _chosen(session, blank, shape.options, has_thought, random, watch)
+    filled = filled or (yield from fill(session, blank, random, watch))
+    if (
+        reply
+        and shape
+        and shape.kind in ("json", "call", "tools")
+        and shape.schema
+        and not reply.is_invented
+    ):
+        source = turns.written(turns.inputs(blank.own_segments) or blank.own_segments)
+        if found := grounded(filled.judged.text, filled.hole.steps, shape.schema, source):
+            return _rewritten(filled, *found)
+    return filled
+
+
+def given(writer: Writer, text: str, ending: Ending) -> Filled | None:
+    """The hole with this text, if its clauses take it."""
+    session = writer.session
+    count = len(text.split()) if session.is_chat_api else session.model.encoder.count(text)
+    cursor = writer.judged(replace(writer.start, text=text, count=count), ending)
+    return writer.filled(cursor) if cursor.verdict == "valid" else None
+
+
+def _chosen(
+    session: Session,
+    blank: Blank,
+    options: tuple[str, ...],
+    has_thought: bool,
+    random: np.random.Generator,
+    watch: Watch,
+) -> Task[Filled | None]:
+    """The best option that the clauses take, or None if masks should settle a retry's conflict."""
+    if blank.fallback and not any(blank.constraint.check(option, 1) for option in options):
+        return None
+    writer, how = writer_for(session, blank, watch), session.decoding
+    ranked = yield from labels.rank(session, blank, options, False, has_thought)
+    logprobs, failed = ranked.logprobs.copy(), {text.strip() for text in blank.avoid}
+    scores = labels.normalised(logprobs / (max(how.temperature, 1e-6) if how.samples else 1))
+    tested: list[tuple[int, int, Filled]] = []
+    for index in np.argsort(-sampling.ranking(scores.astype(np.float32), how, random)):
+        if not (filled := given(writer, options[index], "distribution")):
+            logprobs[index] = -np.inf
+        elif options[index].strip() not in failed:
+            tested.append((sum(not test(options[index]) for test in blank.tests), index, filled))
+            if not tested[-1][0] or len(tested) == _MOST_TESTED:
+                break
+    if not tested:
+        return None
+    _, index, filled = min(tested, key=lambda one: one[0])
+    shares = np.exp(labels.normalised(logprobs)).tolist()
+    notes = (
+        *filled.hole.notes,
+        *ranked.notes,
+        *["Values that had failed were passed over."] * bool(failed),
+    )
+    listed = tuple(pair for pair in zip(options, shares, strict=True) if pair[1])
+    hole = replace(filled.hole, distribution=listed, probability=shares[index], notes=notes)
+    session.usage.generated_tokens += hole.tokens
+    writer.report(filled.cursor)
+    return replace(filled, hole=hole, cursor=replace(filled.cursor, logprob=float(scores[index])))
+
+
+def _rewritten(filled: Filled, text: str, note: str) -> Filled:
+    """Its steps stay those of what the model wrote."""
+    writer, cursor = filled.writer, filled.cursor
+    mended = writer.judged(replace(cursor, text=text, notes=(*cursor.notes, note)), cursor.ended)
+    is_good = mended.verdict == "valid" and text not in writer.blank.avoid
+    return writer.filled(mended) if is_good and all(t(text) for t in writer.blank.tests) else filled
