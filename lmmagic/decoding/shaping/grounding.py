@@ -19,8 +19,9 @@ _PLACEHOLDER = re.compile(
     r"|(not|no\b.*) (provided|specified|mentioned|available|given|stated|applicable)"
 )
 _LONGEST_COPY = 4  # words: a longer value that the text lacks is the model's own summary
-_SURE = 0.7  # a value that the text lacks may be an inference, if the model is this sure of it
-_DOUBTFUL = 0.15  # and one that the text has is a guess, if the model is less sure than this
+_SURE = 0.75  # a value that the text lacks may be an inference, if the model is this sure of it
+_DOUBTFUL = 0.35  # and one that the text has is a guess, if the model is less sure than this
+_PART_OF_ANOTHER = 0.6  # or than this, where it lies within another value
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,7 @@ class _Field:
     is_required: bool
     may_be_null: bool
     is_span: bool
+    is_listed: bool  # then a low chance may only mean that another item could have come first
     is_plain: bool  # with no format, pattern or list of values, which would change its spelling
     chance: float | None  # that the model writes this value here, unmasked; None on a server
     was_forced: bool  # the model wanted to begin another value
@@ -68,7 +70,7 @@ def grounded(
 
 def _is_unsupported(field: _Field, source: str, is_extraction: bool) -> bool:
     if _has(source, field.value):
-        is_guess = field.chance is not None and field.chance < _DOUBTFUL
+        is_guess = not field.is_listed and field.chance is not None and field.chance < _DOUBTFUL
         return (field.is_span and field.was_forced) or (is_guess and _is_short(field))
     if _PLACEHOLDER.fullmatch(_folded(field.value)):
         return True
@@ -81,16 +83,15 @@ def _is_short(field: _Field) -> bool:
 
 
 def _is_echo(field: _Field, fields: Sequence[_Field], source: str) -> bool:
-    """Whether the text says it once, and the model was clearly surer of it under another key."""
-    value = _folded(field.value)
-    return source.count(value) == 1 and any(
-        other.record is field.record and _folded(other.value) == value and _is_surer(other, field)
-        for other in fields
-    )
-
-
-def _is_surer(first: _Field, second: _Field) -> bool:
-    return bool(first.chance and second.chance and second.chance < min(first.chance, 0.9))
+    """Whether the text says it once, and it has a better place under another key."""
+    value, chance = _folded(field.value), field.chance
+    if chance is None or source.count(value) != 1:
+        return False
+    others = [one for one in fields if one.record is field.record and one is not field]
+    same = [one.chance or 0 for one in others if _folded(one.value) == value]
+    if same:
+        return chance < min(max(same), _SURE)
+    return chance < _PART_OF_ANOTHER and any(_has(_folded(one.value), value) for one in others)
 
 
 def _folded(text: str) -> str:
@@ -104,19 +105,19 @@ def _has(source: str, value: str) -> bool:
 
 
 def _fields(
-    value: Any, schema: Any, root: Mapping[str, Any], written: _Written
+    value: Any, schema: Any, root: Mapping[str, Any], written: _Written, is_listed: bool = False
 ) -> Iterator[_Field]:
     kinds = list(branches(schema, root))
     if isinstance(value, list):
         items = next((kind["items"] for kind in kinds if "items" in kind), {})
         for item in value:
-            yield from _fields(item, items, root, written)
+            yield from _fields(item, items, root, written, True)
     elif isinstance(value, dict):
         shape = next((kind for kind in kinds if _fits(value, kind)), {})
         for key, item in value.items():
             own = shape.get("properties", {}).get(key, {})
             if not isinstance(item, str):
-                yield from _fields(item, own, root, written)
+                yield from _fields(item, own, root, written, is_listed)
                 continue
             ways = list(branches(own, root))
             yield _Field(
@@ -126,6 +127,7 @@ def _fields(
                 not shape or key in shape.get("required", ()),
                 any(way.get("type") == "null" for way in ways),
                 any(MARK in way for way in ways),
+                is_listed,
                 not any(way.keys() & {"format", "pattern", "enum", "const"} for way in ways),
                 *written.next_value(key),
             )
