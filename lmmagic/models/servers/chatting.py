@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import asdict, fields, replace
 from functools import cached_property
@@ -11,7 +11,8 @@ from typing import Any
 
 from lmmagic.models.chat_template import Message
 from lmmagic.models.servers.calls import Work
-from lmmagic.models.servers.server import Piece, Refusal, Sampling, Server
+from lmmagic.models.servers.refusals import Refusal
+from lmmagic.models.servers.server import Piece, Sampling, Server
 
 # With no tokenizer to ask: the forms that the chat templates of open models use.
 _SPECIAL = re.compile(
@@ -78,7 +79,7 @@ class ChatServer(Server):
                         yield piece
                 return
             except Refusal as refusal:
-                if not (field := _blamed(refusal, body)):
+                if not (field := refusal.blamed(body.keys() - _NEEDED)):
                     raise
                 suspects.add((field, repr(body[field]) if _is_of_value(field, refusal) else ""))
             yield replace(_leave_out(field, body), restarts=True)
@@ -98,15 +99,6 @@ class ChatServer(Server):
 def changed_fields(sampling: Sampling) -> dict[str, Any]:
     defaults = {field.name: field.default for field in fields(Sampling)}
     return {name: value for name, value in asdict(sampling).items() if value != defaults[name]}
-
-
-def _blamed(refusal: Refusal, body: Mapping[str, Any]) -> str | None:
-    """OpenAI gives the field as `param`. Gemini and Mistral name it only in their message."""
-    if refusal.status not in (400, 422):
-        return None
-    named = re.findall(r"\w+", refusal.field) or re.findall(r"\w+", refusal.message)
-    suspects = named[:1] if refusal.field else [*named, "response_format"]
-    return next((name for name in suspects if name in body and name not in _NEEDED), None)
 
 
 def _is_of_value(field: str, refusal: Refusal) -> bool:

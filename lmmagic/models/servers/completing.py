@@ -14,7 +14,8 @@ from lmmagic.models.chat_template import ChatTemplate, Message, from_jinja
 from lmmagic.models.control_tokens import used_by
 from lmmagic.models.servers.calls import Work
 from lmmagic.models.servers.prompts import ANCHOR, for_the_api
-from lmmagic.models.servers.server import Piece, Refusal, Sampling, Server
+from lmmagic.models.servers.refusals import Refusal
+from lmmagic.models.servers.server import Piece, Sampling, Server
 from lmmagic.trace import Segment
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ import pydantic
 from lmmagic.errors import ModelError, OptionError, half_character
 from lmmagic.models.servers.addresses import Address
 from lmmagic.models.servers.calls import stop_if_cancelled
-from lmmagic.models.servers.server import Refusal
+from lmmagic.models.servers.refusals import Refusal
 
 Reply = TypeVar("Reply", bound=pydantic.BaseModel)
 _SECONDS_TO_CONNECT = 10

@@ -9,7 +9,8 @@ from typing import Any
 from lmmagic.models.chat_template import Message
 from lmmagic.models.servers.calls import Work
 from lmmagic.models.servers.chatting import ChatServer, changed_fields
-from lmmagic.models.servers.server import Event, Piece, Refusal, Sampling
+from lmmagic.models.servers.refusals import Refusal
+from lmmagic.models.servers.server import Event, Piece, Sampling
 
 _OPTIONS = {"max_tokens": "num_predict", "repetition_penalty": "repeat_penalty"} | {
     name: name

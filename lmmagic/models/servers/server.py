@@ -26,13 +26,6 @@ CONCURRENCY = 16  # requests of one process to one model
 UNKNOWN_WINDOW = 2**31
 
 
-class Refusal(ModelError):
-    """The server answered with an error. `field` is the part of the request that it blames."""
-
-    status: int = 0
-    field: str = ""
-
-
 @dataclass(frozen=True)
 class Sampling:
     """Under the names that the API gives them."""
