@@ -14,6 +14,7 @@ from lmmagic.constraints.terminators import ending_tokens
 from lmmagic.constraints.vocabulary import Mask
 from lmmagic.decoding import sampling
 from lmmagic.decoding.blank import Blank
+from lmmagic.decoding.closing_tokens import with_closings_healed
 from lmmagic.decoding.cursor import END, Cursor
 from lmmagic.decoding.recording import record
 from lmmagic.decoding.recovery.tails import before_tail, without_tail
@@ -129,7 +130,7 @@ class LocalWriter(Writer):
         random: np.random.Generator,
         tried: Collection[int | None],
     ) -> Iterator[Cursor]:
-        ending = self.ending(cursor, mask)
+        logits, ending = self._healed_closings(logits, mask), self.ending(cursor, mask)
         how = self.session.decoding
         scores = sampling.weigh(logits, mask | ending, self.prompt, cursor.tokens, how)
         keys = sampling.ranking(scores, how, random)
@@ -175,7 +176,12 @@ class LocalWriter(Writer):
         """Record what the model wanted, and return its probabilities."""
         if self._pending(cursor):  # the healed text is given, and no part of the model's choice
             logits = np.where(self._healing_mask(cursor) | mask, logits, np.float32(-np.inf))
+        logits = self._healed_closings(logits, mask)
         return record(step, cursor, self.vocabulary, mask, ending, logits)
+
+    def _healed_closings(self, logits: Logits, mask: Mask) -> Logits:
+        is_typed = bool(self.constraint.types)
+        return with_closings_healed(logits, mask, self.vocabulary) if is_typed else logits
 
     def _fast_forward(self, cursor: Cursor, token: int, mask: Mask) -> Cursor | None:
         """Fast-forward a forced token, without a pass. Its probability comes with the next one."""
