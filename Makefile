@@ -1,11 +1,12 @@
 PYTHON ?= python3
+DATA ?= ../shared/data
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 FOR_USE := .venv/.for-use
 FOR_TESTS := .venv/.for-tests
 WITH_LLAMACPP := .venv/.with-llamacpp
 
-.PHONY: demo lab test test-slow lint bench
+.PHONY: demo lab test test-slow lint bench accuracy
 
 # Runs the tour in a real kernel and prints its results.
 demo: $(FOR_USE)
@@ -30,6 +31,10 @@ lint: $(WITH_LLAMACPP)
 bench: $(WITH_LLAMACPP)
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.costs
+
+# DATA is a folder with the public sets that docs/right-answers.md lists.
+accuracy: $(WITH_LLAMACPP)
+	$(BIN)/python -m benchmarks.accuracy --data $(DATA)
 
 # Prebuilt wheels only, so it needs no compiler.
 $(FOR_USE): pyproject.toml constraints.txt $(shell find jupyter-config -type f)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -93,3 +94,13 @@ def tasks(data: Path, size: int, start: int) -> Iterator[Task]:
         for row in read("gsm8k", "answer")[start:][: size // 2]
     ]
     yield Task("word problems", "number", "{text}", problems, exact)
+
+
+def serve(run: Callable[[Task, str, str], list[Row]]) -> None:
+    """A worker's main: run one method on some tasks, and keep each task's answers in a file."""
+    folder, data, size, start, model, method, *names = sys.argv[1:]
+    for task in tasks(Path(data), int(size), int(start)):
+        if task.name in names:
+            answers = json.dumps(run(task, method, model), default=str)
+            (Path(folder) / f"{method}, {task.name}.json").write_text(answers)
+            print(f"{method}: {task.name} is done.", flush=True)

@@ -20,7 +20,7 @@ _PLACEHOLDER = re.compile(
 )
 _LONGEST_COPY = 4  # words: a longer value that the text lacks is the model's own summary
 _SURE = 0.75  # a value that the text lacks may be an inference, if the model is this sure of it
-_DOUBTFUL = 0.35  # and one that the text has is a guess, if the model is less sure than this
+_DOUBTFUL = 0.4  # and one that the text has is a guess, if the model is less sure than this
 _PART_OF_ANOTHER = 0.6  # or than this, where it lies within another value
 
 
