@@ -21,6 +21,9 @@ class Counted(str):
         return counted
 
 
+Counted.__name__ = "str"  # as Python's own errors should call it in a user's clause
+
+
 def words(text: str) -> list[str]:
     return text.split()
 
