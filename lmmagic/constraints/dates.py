@@ -36,7 +36,8 @@ _NAMES_A_ZONE = re.compile(
     r"|\b(UTC|GMT|[ECMP][SD]?T|[CEW]ES?T|[BIJK]ST|AE[SD]T|(?i:time ?zone))\b"
 )
 _BETWEEN = "(T|,? (at )?)"
-_SHORT_YEAR = r"[0-9]{1,2}[.\x2f][0-9]{1,2}[.\x2f][0-9]{2}"
+_DAY, _MONTH = "(0?[1-9]|[12][0-9]|3[01])", "(0?[1-9]|1[0-2])"
+_SHORT_YEAR = rf"({_DAY}\.{_MONTH}\.|{_DAY}\x2f{_MONTH}\x2f|{_MONTH}\x2f{_DAY}\x2f)[0-9]{{2}}"
 _SPELT_OPTIONS = 400  # of more dates, only the standard form is masked for
 
 

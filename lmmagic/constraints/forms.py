@@ -14,6 +14,7 @@ from typing import Any, Literal
 from lmmagic.constraints import atoms, hole_types, patterns, sizes
 from lmmagic.constraints.conditions import And, Condition, Constant, Edit, Or, Stop
 from lmmagic.constraints.custom import Custom, Operator
+from lmmagic.constraints.dates import Moment
 from lmmagic.constraints.grammars import ItemCount, Json
 from lmmagic.constraints.spellings import Respelt, Spelt
 from lmmagic.constraints.subject import Subject
@@ -249,10 +250,11 @@ class Forms:
 
     def _iso(self, value: Any) -> str | None:
         """The standard form of a value of the hole's own type."""
-        typed = self.subject.typed
-        is_moment = isinstance(value, datetime.date | datetime.time)
+        syntax = self.subject.typed and self.subject.typed.shape
+        if not (isinstance(syntax, Moment) and isinstance(value, datetime.date | datetime.time)):
+            return None
         kind = "datetime" if isinstance(value, datetime.datetime) else type(value).__name__
-        return value.isoformat() if typed and is_moment and kind == typed.name else None
+        return value.isoformat() if kind == syntax.kind else None
 
     def _viewed(self, atom: Condition, views: Views) -> Condition:
         typed = self.subject.typed

@@ -236,7 +236,7 @@ def _from_function(tool: Tool, setting: Setting) -> Typed:
 
 
 def _from_python_type(adapted: python_types.Adapted, name: str, setting: Setting) -> Typed:
-    """A number or a span that stands alone is written without JSON's syntax."""
+    """A number, a date or a span that stands alone is written without JSON's syntax."""
     schema = adapted.schema
 
     def read_as_string(text: str) -> Any:
@@ -245,6 +245,10 @@ def _from_python_type(adapted: python_types.Adapted, name: str, setting: Setting
     if (source := schema.get(spans.MARK)) is not None:
         copied = spans.Copied(setting.sources if source is True else (source,))
         return Typed(name, copied, read_as_string, "text")
+    moment = schema.get(json_tree.KIND, schema.get("format"))
+    if moment in dates.FORMS:
+        needs_zone = schema.get(json_tree.NEEDS_ZONE, False)
+        return Typed(name, dates.Moment(moment, setting, needs_zone), read_as_string, "date")
     if schema.get("type") in ("integer", "number") and not schema.keys() & {"multipleOf", "enum"}:
         kind = schema.get(json_tree.KIND, "int" if schema["type"] == "integer" else "float")
         bounds = json_scalars.bounds([schema])

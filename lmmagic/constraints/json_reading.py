@@ -212,7 +212,8 @@ class _Reader:
 
 def _converts(node: Node, written: Any) -> bool:
     if isinstance(node, Number):
-        return node.kind == "decimal" or not isinstance(written, _Digits)
+        is_number = isinstance(written, _Digits) and not (node.kind == "int" and "." in written)
+        return node.kind == "decimal" or not is_number
     return isinstance(node, String) and node.moment is not None
 
 

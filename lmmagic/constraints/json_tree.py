@@ -35,6 +35,7 @@ _KEYWORDS = {  # by which a schema without a type shows the one that it means
 }
 _TYPES = (*_KEYWORDS, "integer", "boolean", "null")
 _PLAIN_TYPES = {str: "string", int: "integer", bool: "boolean", type(None): "null"}
+_DEPENDENCIES = 4  # each doubles the branches, so the others are left to the check
 _NOTES = {"title", "description", "default", "examples"}
 _EXPANDED = {"type", "$ref", "$defs", "allOf", "anyOf", *_NOTES}  # nothing is left of them to check
 
@@ -210,6 +211,8 @@ class _Builder:
             yield [
                 [one, {"not": {"anyOf": [b for b in branches if b is not one]}}] for one in branches
             ]
+        for key, needed in list(schema.get("dependentRequired", {}).items())[:_DEPENDENCIES]:
+            yield [[{"not": {"required": [key]}}], [{"required": [key, *needed]}]]
         if "if" in schema:
             then, otherwise = schema.get("then", True), schema.get("else", True)
             yield [[schema["if"], then], [{"not": schema["if"]}, otherwise]]

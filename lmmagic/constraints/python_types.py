@@ -16,7 +16,7 @@ import pydantic
 import typing_extensions
 from pydantic.json_schema import GenerateJsonSchema
 
-from lmmagic.constraints import json_tree
+from lmmagic.constraints import functions, json_tree
 from lmmagic.errors import ConstraintError
 
 _LAZY = (collections.abc.Iterable, collections.abc.Iterator, collections.abc.Generator)
@@ -45,6 +45,11 @@ class _Generator(GenerateJsonSchema):
 
     def datetime_schema(self, schema: Any) -> Any:
         return {**super().datetime_schema(schema), **_zoned("datetime", schema)}
+
+    def dict_schema(self, schema: Any) -> Any:
+        is_numbered = schema.get("keys_schema", {}).get("type") == "int"
+        names = {"propertyNames": {"pattern": f"^({functions.INTEGER})$"}} if is_numbered else {}
+        return {**super().dict_schema(schema), **names}
 
     def call_schema(self, schema: Any) -> Any:
         """pydantic would run the function to validate its arguments."""
@@ -98,23 +103,28 @@ def typed_dict(name: str, fields: Mapping[str, Any]) -> Any:
 
 def for_pydantic(annotation: Any, names: Mapping[str, Any] | None = None) -> Any:
     """Before Python 3.12, pydantic takes only the TypedDict of typing_extensions."""
-    if typing.is_typeddict(annotation):
-        optional = annotation.__optional_keys__
-        hints = typing.get_type_hints(annotation, localns=names or None, include_extras=True)
-        fields = {
-            key: typing.NotRequired[hint] if key in optional else hint
-            for key, hint in ((key, for_pydantic(hint, names)) for key, hint in hints.items())
-        }
-        converted = typed_dict(annotation.__name__, fields)
-        converted.__doc__ = annotation.__doc__
-        return converted
-    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
-    if (origin or annotation) in _LAZY:
-        return list[for_pydantic(arguments[0] if arguments else Any, names)]  # type: ignore[misc]
-    inner = tuple(for_pydantic(argument, names) for argument in arguments)
-    if inner == arguments:
-        return annotation
-    return (typing.Union if origin is types.UnionType else origin)[inner]
+    made: dict[Any, Any] = {}  # since a TypedDict may hold itself
+
+    def converted(hint: Any) -> Any:
+        if typing.is_typeddict(hint):
+            return made.get(hint) or converted_dict(hint)
+        origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+        inner = tuple(map(converted, arguments))
+        if (origin or hint) in _LAZY:
+            return types.GenericAlias(list, inner[:1] or (Any,))
+        if inner == arguments:
+            return hint
+        return (typing.Union if origin is types.UnionType else origin)[inner]
+
+    def converted_dict(given: Any) -> Any:
+        hints = typing.get_type_hints(given, localns=names or None, include_extras=True)
+        made[given] = new = typed_dict(given.__name__, {})
+        new.__doc__, optional = given.__doc__, given.__optional_keys__
+        new.__required_keys__, new.__optional_keys__ = given.__required_keys__, optional
+        new.__annotations__ = {key: converted(hint) for key, hint in hints.items()}
+        return new
+
+    return converted(annotation)
 
 
 def _listed(value: Any) -> Any:

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import json
 from collections.abc import Iterable
-from typing import NotRequired, TypedDict
+from typing import NotRequired, Required, TypedDict
 
 import llguidance
 import pydantic
@@ -83,6 +83,37 @@ def test_a_wide_record(size, required):
 
 def test_a_comma_for_an_unknown_key_does_not_lengthen_a_number():
     assert value(Note, '{"title": "a", "pages": 12, "extra": 1}') == {"title": "a", "pages": 12}
+
+
+class Folder(TypedDict, total=False):
+    name: Required[str]
+    folders: "list[Folder]"
+
+
+@pytest.mark.parametrize(
+    ("annotation", "written", "expected"),
+    [
+        (
+            Folder,
+            '{"folders": [{"name": "b"}], "name": "a"}',
+            {"name": "a", "folders": [{"name": "b"}]},
+        ),
+        (list[int | float], "[1.0, 2]", [1.0, 2]),
+        (
+            {"properties": {"a": {"type": "null"}, "b": {}}, "dependentRequired": {"b": ["a"]}},
+            '{"a": null, "b": 1}',
+            {"a": None, "b": 1},
+        ),
+    ],
+)
+def test_values_keep_their_form(annotation, written, expected):
+    assert json.dumps(value(annotation, written), sort_keys=True) == json.dumps(
+        expected, sort_keys=True
+    )
+
+
+def test_the_keys_of_a_dict_are_masked_to_their_type():
+    assert begins(dict[int, str], '{"12"') and not begins(dict[int, str], '{"a')
 
 
 def test_an_iterable_is_a_list():

@@ -61,6 +61,7 @@ def same(found, expected):
         (int | None, " 12,000, I think", 12000),
         (dt.date, " 3 March 2026.", DAY),
         (dt.date, " Tuesday, March 3rd, 2026", DAY),
+        (Annotated[dt.date, "When"], " 3 March 2026", DAY),
         (dt.date, " 03/03/2026", DAY),
         (dt.date, " 25/03/2026", dt.date(2026, 3, 25)),
         (dt.date, " 3/25/2026", dt.date(2026, 3, 25)),
