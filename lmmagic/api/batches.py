@@ -31,6 +31,7 @@ from lmmagic.tables.codec import Unrestorable
 from lmmagic.tables.progress import Progress, Viewer
 from lmmagic.tables.rows import Row
 from lmmagic.tables.table import Batch, Heading, Table
+from lmmagic.tables.values import is_missing
 from lmmagic.trace import Result
 
 T = TypeVar("T")
@@ -92,7 +93,8 @@ def fill(
 
     def record(position: int, outcome: Outcome) -> None:
         row, error = table.rows[position], outcome.error
-        row.finish(outcome.value, outcome.results, summary(error) if error else None)
+        cause = _cause(error, row, table.heading.read) if error else None
+        row.finish(outcome.value, outcome.results, cause)
         row.reused = outcome.reused
         try:
             judge(position, outcome)
@@ -117,6 +119,14 @@ def fill(
                 record(position, Outcome(None, [], error))
     table.heading.seconds = progress.seconds
     table.heading.notes += checkpoint.notes if checkpoint else []
+
+
+def _cause(error: Exception, row: Row, read: Sequence[Any]) -> str:
+    """Python's own message, such as "'float' has no attribute 'strip'", names no column."""
+    empty = [str(name) for name in read if is_missing(row.inputs.get(name, ""))]
+    if not empty or isinstance(error, empty_cells.EmptyCell):
+        return summary(error)
+    return f"{summary(error)} (empty in this row: {', '.join(empty)})"
 
 
 def warn_of_errors(table: Table, errors: Mapping[int, object]) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from lmmagic.api.execution import Execution
+from lmmagic.api.execution import OPTIONS, Execution
 from lmmagic.arguments import as_rows
 from lmmagic.errors import OptionError, UnknownNameError, did_you_mean, warn_user
 from lmmagic.language.program import Program
@@ -65,7 +65,8 @@ def names_read(query: Mappable) -> list[str]:
     """Its parameters, and the names that it takes from outside."""
     program = query.program
     # After `from module import *`, the parser cannot tell which names are inputs.
-    free = list(program.inputs) or sorted(program.names - {*program.holes, *program.assigned})
+    own = {*program.holes, *program.assigned, *OPTIONS}
+    free = list(program.inputs) or sorted(program.names - own)
     return list(dict.fromkeys([*(query.signature.parameters if query.signature else ()), *free]))
 
 

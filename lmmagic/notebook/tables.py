@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import itertools
 import threading
 import time
 from collections import deque
@@ -43,7 +44,7 @@ def run_over(query: Mappable, options: argparse.Namespace, shell: Any, display: 
     if options.view == "none":
         warn_of_errors(batch, batch.errors)
     else:
-        markup = "" if options.view == "text" else _markup(batch, display)
+        markup = "" if options.view == "text" else _markup(shell, batch, display)
         display.show(card.as_plain_text(batch), markup)
     return batch
 
@@ -97,17 +98,26 @@ def viewer(shell: Any, progress: Progress) -> Iterator[Watch]:
 
 
 def html_of(shell: Any, shown: Table | Comparison) -> str:
-    return _markup(shown, Display(shell, None))
+    return _markup(shell, shown, Display(shell, None))
 
 
-def _markup(shown: Table | Comparison, display: Display) -> str:
+def _variable(namespace: dict[str, Any], shown: Table | Comparison) -> str:
+    """A table that has no name gets one, or its corrections would be out of reach."""
+    names = [name for name, held in namespace.items() if held is shown and name[0] != "_"]
+    if not names:
+        names = [next(n for i in itertools.count(1) if (n := f"table_{i}") not in namespace)]
+        namespace[names[0]] = shown
+    return names[0]
+
+
+def _markup(shell: Any, shown: Table | Comparison, display: Display) -> str:
     sheet = Sheet(shown)
     if not display.is_live:
         return str(card.render_sheet(sheet))
     from lmmagic.views.tables.link import TableLink  # brings ipywidgets
 
     with uninterrupted():  # a widget that is open and not listed here would never be freed
-        _links.append(TableLink(sheet))
+        _links.append(TableLink(sheet, partial(_variable, shell.user_ns, shown)))
         if len(_links) > MAX_LIVE_TABLES:
             _links.popleft().close()
     return str(card.render_sheet(sheet, _links[-1].key))

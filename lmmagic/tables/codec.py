@@ -99,7 +99,8 @@ class Codec:
         if isinstance(value, type) or inspect.isroutine(value):
             return "name", self._learn(value)
         if (fields := _record_fields(value)) is not None:
-            return "record", [self._learn(kind), self.encode(fields, results)]
+            hidden = _hidden_state(value, fields) if self._strict else {}
+            return "record", [self._learn(kind), *self.encode([fields, hidden], results)]
         for tag, (scalar, write, _) in _SCALARS.items():
             if isinstance(value, scalar) and (tag == "float" or not is_missing(value)):
                 return tag, write(float(value) if tag == "float" else value)
@@ -117,7 +118,10 @@ class Codec:
         }
 
     def _learn(self, named: Any) -> str:
-        self._known.setdefault(_name(named), named)
+        """A program makes its classes anew for each row, but two lambdas only share a name."""
+        known = self._known.setdefault(_name(named), named)
+        if self._strict and not isinstance(named, type) and _essence(known) != _essence(named):
+            raise Unrestorable(type(named).__name__)
         return _name(named)
 
     def decode(self, data: Any, results: list[Any] | None = None) -> Any:
@@ -148,8 +152,8 @@ class Codec:
                 return self._find(name) or name
             case "enum", [str(name), value]:
                 return kind(value) if (kind := self._find(name)) else value
-            case "record", [str(name), dict(fields)]:
-                return _record(kind, fields) if (kind := self._find(name)) else fields
+            case "record", [str(name), dict(fields), dict(hidden)]:
+                return _record(kind, fields, hidden) if (kind := self._find(name)) else fields
         raise ValueError(f"it holds a value of the unknown kind {tag!r}")
 
     def _find(self, name: str) -> Any:
@@ -159,7 +163,13 @@ class Codec:
 
 
 def _name(named: Any) -> str:
-    return f"{getattr(named, '__module__', '')}.{named.__qualname__}"
+    bound = " of an object" * inspect.ismethod(named)
+    return f"{getattr(named, '__module__', '')}.{named.__qualname__}{bound}"
+
+
+def _essence(function: Any) -> Any:
+    is_plain = inspect.isfunction(function) and not function.__closure__
+    return function.__code__ if is_plain else function
 
 
 def _is_default(held: Any, field: dataclasses.Field[Any]) -> bool:
@@ -178,13 +188,18 @@ def _record_fields(value: Any) -> dict[str, Any] | None:
     return value._asdict() if hasattr(kind, "_asdict") else None
 
 
-def _record(kind: Any, fields: dict[str, Any]) -> Any:
+def _hidden_state(record: Any, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """What it holds beside its fields, such as the function of a tool call."""
+    names = [*getattr(record, "__dict__", ()), "__pydantic_fields_set__", "__pydantic_private__"]
+    return {n: getattr(record, n) for n in names if n not in fields and hasattr(record, n)}
+
+
+def _record(kind: Any, fields: dict[str, Any], hidden: dict[str, Any]) -> Any:
     """With no validator and no `__post_init__`, which have had their say already."""
-    if hasattr(kind, "model_construct"):
-        return kind.model_construct(**fields)
-    if not dataclasses.is_dataclass(kind):
+    if hasattr(kind, "_make"):
         return kind._make(fields.values())
-    record: Any = object.__new__(kind)  # type: ignore[arg-type]
-    for name, value in fields.items():
+    is_model = hasattr(kind, "model_construct")
+    record = kind.model_construct(**fields) if is_model else object.__new__(kind)
+    for name, value in (hidden if is_model else fields | hidden).items():
         object.__setattr__(record, name, value)
     return record

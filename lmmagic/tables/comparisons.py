@@ -31,20 +31,16 @@ class Difference:
         return self.p_value < LEVEL
 
     def __str__(self) -> str:
+        name, baseline = f"“{self.name}”", f"“{self.baseline}”"
         if not (self.fixed or self.broke):
-            return f"{self.name} scores as {self.baseline} does on every row."
-        counts = f"fixed {len(self.fixed):,} and broke {len(self.broke):,}"
+            return f"{name} scores as {baseline} does on every row."
+        rows = "row" if len(self.fixed) == 1 else "rows"
+        counts = f"fixed {len(self.fixed):,} {rows} and broke {len(self.broke):,}"
         p = "p < 0.001" if self.p_value < 0.001 else f"p = {self.p_value:.2g}"
         if not self.is_significant:
-            return (
-                f"{self.name} {counts} of {self.baseline}'s rows. That could be chance ({p}): "
-                "more rows may tell them apart."
-            )
+            return f"Against {baseline}, {name} {counts}. That could be chance ({p})."
         verdict = "better" if self.gain > 0 else "worse"
-        return (
-            f"{self.name} is {verdict} than {self.baseline}: it {counts} rows, which is unlikely "
-            f"to be chance ({p})."
-        )
+        return f"{name} is {verdict} than {baseline}: it {counts}. Chance is unlikely ({p})."
 
 
 class Comparison(Saved):

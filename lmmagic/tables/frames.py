@@ -161,7 +161,7 @@ def rebuilt(described: Mapping[str, Any], records: Sequence[Mapping[Any, Any]]) 
             return pandas.Series(values, dtype=object)
 
     columns = {
-        name: typed([record[name] for record in records], dtype)
+        name: typed([record.get(name) for record in records], dtype)
         for name, dtype in described["columns"]
     }
     levels = [pandas.Index(typed(values, t), name=name) for name, t, values in described["index"]]

@@ -55,8 +55,15 @@ class Saved:
         return f'<meta charset="utf-8">{self._repr_html_()}'
 
     def _repr_html_(self) -> str:
-        # Looked up by name, so that this module stays below the views.
-        return str(importlib.import_module("lmmagic.views.tables.card").render(self))
+        return str(_view().render(self))
+
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        printer.text(_view().as_plain_text(self))
+
+
+def _view() -> Any:
+    """Looked up by name, so that this module stays below the views."""
+    return importlib.import_module("lmmagic.views.tables.card")
 
 
 class Table(Saved):

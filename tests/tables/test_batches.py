@@ -107,6 +107,12 @@ def test_an_empty_cell_never_reaches_the_model_as_text(source, rows):
     assert "note is empty" in batch._repr_html_()
 
 
+def test_an_error_that_an_empty_cell_may_have_caused_names_it():
+    with pytest.warns(RuntimeWarning):
+        batch = lmmagic.query('"{note.strip()}"').map([{"note": None}])
+    assert batch.to_pandas()["error"][0].endswith("(empty in this row: note)")
+
+
 def test_an_empty_number_is_not_formatted():
     with pytest.warns(RuntimeWarning, match="note is empty"):
         batch = lmmagic.query('"{note:.2f}[X]"', model=scripted("00a")).map(EMPTY["NaN"])
@@ -206,3 +212,11 @@ def test_evaluations_in_threads_leave_the_warning_filters_alone():
         for thread in threads:
             step(thread)
     assert seen == [before, before] and warnings.filters == before
+
+
+def test_a_chat_that_fails_before_its_hole_loads_no_model(monkeypatch):
+    from lmmagic.models import registry
+
+    monkeypatch.setattr(registry, "model", pytest.fail)
+    with pytest.warns(RuntimeWarning, match="n is empty"):
+        lmmagic.query('"{:user}Hi"\n"{n}{:assistant}[X]"').map([{"n": None}])

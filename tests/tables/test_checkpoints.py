@@ -282,3 +282,11 @@ def test_a_row_of_100_tokens_is_small_and_whole():
     freed = held - tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert pickle.loads(first) == alone.holes[0] and freed / 4 < 15_000
+
+
+def test_a_reused_tool_call_can_run(path):
+    tool = "def shout(loud: bool):\n    return 'HI' if loud else 'hi'"
+    for _ in range(2):
+        batch = query('"{word}[CALL: shout]"', notebook(tool)).map(ROWS, checkpoint=path)
+    assert all(reused(batch)) and batch[0].CALL.run() in ("HI", "hi")
+    assert list(batch.to_pandas())[2:4] == ["CALL.name", "CALL.arguments.loud"]

@@ -115,7 +115,7 @@ def test_a_comparison_says_what_was_fixed_and_whether_that_is_chance(tmp_path):
     comparison = lmmagic.evaluate(queries, rows, gold=GOLD)
     (found,) = comparison.differences.values()
     assert (found.fixed, found.broke) == (list(range(2, 11)), [11])
-    assert found.p_value == pytest.approx(22 / 1024) and "echo is better than always a" in str(
+    assert found.p_value == pytest.approx(22 / 1024) and "“echo” is better than “always a”" in str(
         found
     )
     assert comparison.summary().loc["echo", "fixed"] == 9

@@ -105,7 +105,7 @@
       output.value = kernel() ? "Waiting for the kernel…" : "The kernel has gone.";
       const reply = await kernel()?.({ action: "correct", row: Number(line.dataset.row), fields });
       if (!reply) return;
-      output.value = reply.error ?? `Kept. The table's .corrections() now has ${reply.count}.`;
+      output.value = reply.error ?? reply.remark;
       if (reply.error) return;
       const row = packed(line);
       if (row) Object.assign(row, { html: reply.html, groups: [...row.groups, "corrected"] });

@@ -33,7 +33,9 @@ def render_sheet(sheet: Sheet, link: str | None = None) -> Markup:
     """With `link`, the script asks the kernel for the rows and records that it lacks."""
     total, first = len(sheet.rows), sheet.order(sheet.first_sort)[:PAGE_ROWS]
     counts = Counter(group for groups in sheet.groups for group in groups)
-    tally = cells.tally(counts) if len(sheet.tables) == 1 else _troubles(counts)
+    tally = cells.tally(counts)
+    if len(sheet.tables) > 1:  # a row may be right for one program and wrong for another
+        tally = cells.tally(counts - Counter(right=total), " in any")
     rest = f"The {len(first)} rows that matter most, of {total:,}." * (total > len(first))
     body = join(
         tag("style", asset("table.css")),
@@ -46,11 +48,6 @@ def render_sheet(sheet: Sheet, link: str | None = None) -> Markup:
     room = SAVED_BYTES - len(card(body, script).encode())
     facts = {"total": total, "size": PAGE_ROWS, "sort": sheet.first_sort, "table": link}
     return card(body, script, rows=_packed(sheet, room), **facts)
-
-
-def _troubles(counts: Counter[str]) -> Markup:
-    """Of a comparison, where one row may be right for one query and wrong for another."""
-    return join(cells.tally(Counter({f: counts[f] for f in cells.FLAGS if f != "right"})))
 
 
 def _packed(sheet: Sheet, room: int) -> str:

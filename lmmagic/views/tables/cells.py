@@ -37,9 +37,9 @@ def choice(group: str, *contents: Content) -> Markup:
     return tag("span", *contents, data_group=group)
 
 
-def tally(counts: Counter[str]) -> Content:
+def tally(counts: Counter[str], suffix: str = "") -> Content:
     return [
-        [choice(name, flag(name, f"{counts[name]:,} {name}")), " "]
+        [choice(name, flag(name, f"{counts[name]:,} {name}{suffix}")), " "]
         for name in FLAGS
         if counts[name]
     ]

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import uuid
+from collections.abc import Callable
 from typing import Any
 
 import anywidget
 import traitlets
 
 from lmmagic.errors import LMMagicError, summary
+from lmmagic.views import wording
 from lmmagic.views.markup import join
 from lmmagic.views.page import asset
 from lmmagic.views.tables import records
@@ -21,9 +23,10 @@ class TableLink(anywidget.AnyWidget):
     _esm = str(asset("table_link.js"))
     key = traitlets.Unicode().tag(sync=True)
 
-    def __init__(self, sheet: Sheet) -> None:
+    def __init__(self, sheet: Sheet, variable: Callable[[], str]) -> None:
+        """`variable` gives the name by which the user's code reaches the table."""
         super().__init__(key=uuid.uuid4().hex)
-        self.sheet = sheet
+        self.sheet, self._variable = sheet, variable
         self.on_msg(self._receive)
 
     def close(self) -> None:
@@ -34,6 +37,9 @@ class TableLink(anywidget.AnyWidget):
     def _receive(self, widget: Any, request: dict[str, Any], buffers: Any) -> None:
         try:
             reply = answer(self.sheet, request)
+            if request["action"] == "correct":
+                rows = wording.counted(reply["count"], "row")
+                reply["remark"] = f"Kept. {self._variable()}.corrections() now has {rows}."
         except Exception as error:  # a user's value may raise anything as it is shown
             reply = {"error": error.message if isinstance(error, LMMagicError) else summary(error)}
         self.send({"id": request.get("id"), **reply})

@@ -89,7 +89,8 @@ def _escaped(words: str) -> str:
 
 
 def _present(row: Row, name: str) -> Any:
-    return row.corrected.get(name, None if row.error else row.outputs.get(name))
+    """The gold comes before the answer, so that one click does not put a mistake in its place."""
+    return {**({} if row.error else row.outputs), **row.expected, **row.corrected}.get(name)
 
 
 def _labels(sheet: Sheet, name: str) -> dict[str, Any]:
@@ -98,7 +99,7 @@ def _labels(sheet: Sheet, name: str) -> dict[str, Any]:
     for row in (row for table in sheet.tables.values() for row in table.rows[:2000]):
         holes = [hole for r in row.results[:1] for hole in r.holes if hole.name == name]
         options = [option for hole in holes for option, _ in hole.distribution]
-        for held in (*options, row.expected.get(name), _present(row, name)):
+        for held in (*options, _present(row, name), None if row.error else row.outputs.get(name)):
             if isinstance(plain(held), str) and 0 < len(label := plain(held).strip()) < 80:
                 found.setdefault(label, held)
         if len(found) > _SUGGESTIONS:

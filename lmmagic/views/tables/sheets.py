@@ -16,7 +16,7 @@ from lmmagic.views.markup import GREEN, LEFT, RED, Content, Markup, badge, bar, 
 from lmmagic.views.page import Page
 from lmmagic.views.tables import cells
 
-PAGE_ROWS = 20
+PAGE_ROWS = 15
 _INPUTS, _OUTPUTS, _OTHER_COLUMNS = 3, 6, 2
 _GRAVITY = {name: rank for rank, name in enumerate(cells.FLAGS) if name != "right"}
 
