@@ -19,8 +19,6 @@ from lmmagic.errors import (
     ConstraintError,
     ModelError,
     OptionError,
-    QuerySyntaxError,
-    UnknownNameError,
     summary,
     warn_user,
 )
@@ -209,13 +207,14 @@ def _in_own_context(task: Task[T], cells: empty_cells.Cells) -> Task[T]:
     """Rows take turns in one thread, and must not see each other's context variables."""
     context = contextvars.copy_context()
     context.run(empty_cells.running.set, cells)
+    throw: Callable[[BaseException], Any] = task.throw
     try:
         needs = context.run(next, task)
         while True:
             try:
                 answers = yield needs
             except BaseException as error:
-                needs = context.run(task.throw, error)
+                needs = context.run(throw, error)
             else:
                 needs = context.run(task.send, answers)
     except StopIteration as ended:
@@ -224,9 +223,7 @@ def _in_own_context(task: Task[T], cells: empty_cells.Cells) -> Task[T]:
 
 
 def _concerns_every_row(error: Exception, execution: Execution | None) -> bool:
-    """The program's text at fault; or a model or an option, unless the row may have given it."""
-    if isinstance(error, QuerySyntaxError) and not isinstance(error, UnknownNameError):
-        return True
+    """A model or an option at fault, unless the program may have taken it from the row."""
     if execution is None or execution.has_model:
         return execution is None and isinstance(error, OptionError)
     program = execution.scope.program

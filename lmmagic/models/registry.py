@@ -164,7 +164,7 @@ def identity(model: Any) -> list[Any]:
         getattr(base, "commit", ""),
         getattr(getattr(model.encoder, "_template", None), "_arguments", None),
         model._extra_body if is_server else loads,
-        network.state_dict() if hasattr(network, "state_dict") else None,
+        network.state_dict() if network is not None and hasattr(network, "state_dict") else None,
     ]
 
 

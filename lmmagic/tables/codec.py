@@ -24,7 +24,7 @@ from lmmagic.tables.values import is_missing
 
 _TAG = "$"
 _SCALARS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
-    "float": (float, repr, float),
+    "float": (float, float.__repr__, float),
     "datetime": (datetime.datetime, lambda v: v.isoformat(), datetime.datetime.fromisoformat),
     "date": (datetime.date, str, datetime.date.fromisoformat),
     "time": (datetime.time, str, datetime.time.fromisoformat),
@@ -103,7 +103,7 @@ class Codec:
             return "record", [self._learn(kind), *self.encode([fields, hidden], results)]
         for tag, (scalar, write, _) in _SCALARS.items():
             if isinstance(value, scalar) and (tag == "float" or not is_missing(value)):
-                return tag, write(float(value) if tag == "float" else value)
+                return tag, write(value)
         if self._strict:
             raise Unrestorable(kind.__name__)
         if hasattr(kind, "toDict") or isinstance(value, Mapping):

@@ -165,7 +165,7 @@ class Evaluation(Table):
                 row.right = all(row.marks.values()) if row.marks else None
 
     def __repr__(self) -> str:
-        counts = Counter(row.status for row in self.rows)
+        counts = Counter[str](row.status for row in self.rows)
         order = ("passed", "repaired", "failed", "wrong", "cut", "unfinished")
         tally = ", ".join(f"{counts[status]:,} {status}" for status in order if counts[status])
         return f"<Evaluation of {self.name}: {'; '.join(filter(None, [self.summary(), tally]))}>"

@@ -186,12 +186,6 @@ def test_a_pass_that_runs_out_of_memory_keeps_the_finished_rows():
     assert batch.to_pandas()["error"][199] == "MemoryError"
 
 
-def test_a_mistake_in_the_program_is_raised_once():
-    query = lmmagic.query('"{n}[X]" distribution X in ["a"]\n"more"', model="random")
-    with pytest.raises(lmmagic.QuerySyntaxError, match="must be the last"):
-        query.map([{"n": 1}, {"n": 2}])
-
-
 def test_a_warning_points_at_the_callers_line():
     with pytest.warns(RuntimeWarning, match="1 of 2") as caught:
         lmmagic.query("return 1 / n").map([{"n": 0}, {"n": 1}])

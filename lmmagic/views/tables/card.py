@@ -47,7 +47,7 @@ def render_sheet(sheet: Sheet, link: str | None = None) -> Markup:
     script = tag("script", asset("table.js"))
     room = SAVED_BYTES - len(card(body, script).encode())
     facts = {"total": total, "size": PAGE_ROWS, "sort": sheet.first_sort, "table": link}
-    return card(body, script, rows=_packed(sheet, room), **facts)
+    return card(body, script, packed=None, rows=_packed(sheet, room), **facts)
 
 
 def _packed(sheet: Sheet, room: int) -> str:

@@ -72,12 +72,16 @@ class Sheet:
         ]
         columns = [label, *inputs, *answers, *self._references()]
         if any(rows[p].confidence is not None for p in self._sampled):
-            confidence = lambda p: rows[p].confidence  # noqa: E731
-            columns.append(Column("Confidence", lambda p: bar(confidence(p)), confidence))
+            columns.append(self._measure("Confidence", "confidence", bar))
         if self.table.heading.metric:
-            score = lambda p: rows[p].score  # noqa: E731
-            columns.append(Column("Score", lambda p: cells.score(score(p)), score))
+            columns.append(self._measure("Score", "score", cells.score))
         return [*columns, Column("Status", lambda p: cells.status(rows[p]), self._gravity)]
+
+    def _measure(self, title: str, name: str, draw: Callable[[Any], Content]) -> Column:
+        def held(position: int) -> Any:
+            return getattr(self.rows[position], name)
+
+        return Column(title, lambda position: draw(held(position)), held)
 
     def _input(self, name: Any) -> Column:
         def held(position: int) -> Any:
