@@ -4,6 +4,7 @@ PROGRAM_CHARACTERS = 1_000_000
 NESTED_QUERIES = 100
 
 # Of one hole.
+HOLE_TOKENS = 3_000  # of a structured value or an assistant's turn, where no clause sets a bound
 OPTIONS = 250_000
 OPTION_BYTES = 2_500_000  # of all its options together, in UTF-8
 DISTRIBUTION_VALUES = 10_000

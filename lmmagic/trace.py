@@ -23,7 +23,7 @@ Ending = Literal[
     "model",  # the model ended it
     "stop",  # a stop phrase appeared
     "constraint",  # nothing more was allowed
-    "cut",  # the token budget ran out
+    "cut",  # the token budget ran out, or the model was looping
     "distribution",  # the best of the scored values
     "given",  # a decorator or a nested query supplied it
     "edited",  # the user wrote or ended it, while exploring
@@ -155,7 +155,7 @@ class Hole:
 
     @property
     def truncated(self) -> bool:
-        return self.ended == "cut"
+        return self.ended == "cut" or bool(cut_holes(self.inner))
 
     @property
     def is_served(self) -> bool:
@@ -176,6 +176,12 @@ class Hole:
 
 
 Segment = Text | Hole
+
+
+def cut_holes(segments: Sequence[Segment]) -> list[Hole]:
+    """The holes that were themselves cut, within nested queries too."""
+    holes = [segment for segment in segments if isinstance(segment, Hole)]
+    return [c for h in holes for c in ([h] if h.ended == "cut" else cut_holes(h.inner))]
 
 
 @dataclass(frozen=True, slots=True)

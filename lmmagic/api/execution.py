@@ -17,14 +17,14 @@ from lmmagic.constraints.subject import Finished
 from lmmagic.decoding import settings
 from lmmagic.decoding.scheduler import Task, drive
 from lmmagic.decoding.shaping.examples import Examples
-from lmmagic.errors import LMMagicError, OptionError, summary
+from lmmagic.errors import LMMagicError, OptionError, summary, warn_user
 from lmmagic.models import registry
 from lmmagic.runtime import stepping
 from lmmagic.runtime.branch import Branch, Progress, Run
 from lmmagic.runtime.decoders import decode
 from lmmagic.runtime.interpreter import NO_VALUE, Interpreter
 from lmmagic.runtime.scope import Scope
-from lmmagic.trace import Result
+from lmmagic.trace import Result, cut_holes
 
 POLICY_OPTIONS = ("retries", "repair", "handlers")
 RUN_OPTIONS = ("model", *POLICY_OPTIONS, "output_writer", "certificate")
@@ -72,6 +72,7 @@ class Execution:
         self.variables = branches[0].stack[0].interpreter.variables
         judged = map(QueryRetries.of, branches)
         retrier.warn([one for each in judged for one in engine.unmet(each.record, each.history)])
+        self._warn_of_cuts(run)
         if isinstance(run.output_writer, writers.PrintingOutputWriter):
             run.output_writer.finish(self.results[0].prompt)
         values = [
@@ -81,6 +82,14 @@ class Execution:
         is_list = run.decoding.gives_list and bool(self.scope.program.holes)
         value = values if is_list else values[0]
         return certificates.issue(self.name, self.results, value, options.get("certificate"))
+
+    def _warn_of_cuts(self, run: Run) -> None:
+        cut = (hole.name for result in self.results for hole in cut_holes(result.holes))
+        for name in () if retrier.is_quiet.get() else sorted(run.cut_unasked.intersection(cut)):
+            warn_user(
+                f"[{name}] was cut, since it ran out of tokens or kept repeating itself. To set "
+                f"the limit yourself, add a stop or a bound such as len(TOKENS({name})) < 500."
+            )
 
     def answer(self, caller: retrier.Retrier | None) -> CallResult:
         """Run to the end, out of sight of the caller's assertions but at its expense."""

@@ -20,6 +20,7 @@ from lmmagic.trace import Excerpt
 
 _JSON_STRING = re.compile(r'"(?:\\.|[^"\\])*(?:(")|\\?\Z)')
 _ROOM = 512
+_ROOM_PER_ITEM = 16
 
 
 class ContextFree(Condition):
@@ -81,6 +82,11 @@ class Json(Spelt, ContextFree):
     def rule(self) -> str:
         return self._rule
 
+    @property
+    def room(self) -> int:
+        least = re.findall(r"'minItems': (\d+)", repr(self.schema))
+        return max(_ROOM, _ROOM_PER_ITEM * sum(map(int, least)))
+
     def verify(self) -> None:
         if not self._tree:
             raise ConstraintError("No value can satisfy this type's JSON Schema.")
@@ -122,6 +128,10 @@ class ItemCount(Predicate):
 
     low: int
     high: int | None
+
+    @property
+    def room(self) -> int:
+        return _ROOM_PER_ITEM * self.low
 
     def narrow(self, shape: Json) -> Json:
         schema = {**shape.schema, "minItems": max(self.low, shape.schema.get("minItems", 0))}

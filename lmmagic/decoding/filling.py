@@ -12,6 +12,7 @@ from lmmagic.decoding.local import LocalWriter
 from lmmagic.decoding.recovery.candidates import best_candidate, first_valid
 from lmmagic.decoding.recovery.closing import close_within_budget, is_unfinished
 from lmmagic.decoding.recovery.excerpts import excerpt
+from lmmagic.decoding.recovery.loops import LOOPED
 from lmmagic.decoding.recovery.required_phrases import with_phrases
 from lmmagic.decoding.recovery.stops import past_stops
 from lmmagic.decoding.replay import replayed_or_found
@@ -73,7 +74,12 @@ def recover(writer: Writer, failed: Cursor, random: np.random.Generator) -> Task
         if closed := (yield from close_within_budget(writer, failed, random)):
             return closed
         if failed.ended == "cut":
-            raise writer.failure(failed, f"was unfinished after its {writer.budget} tokens")
+            when = (
+                "when it began to repeat itself"
+                if LOOPED in failed.notes
+                else f"after its {writer.budget} tokens"
+            )
+            raise writer.failure(failed, f"was unfinished {when}")
     if writer.blank.fallback and writer.can_continue and not writer.fails_predicates_only(failed):
         raise writer.failure(failed, "got no valid value")  # a retry's masks are not worth a search
     later = yield from past_stops(writer, failed, random)

@@ -17,6 +17,7 @@ from lmmagic.decoding.blank import Blank
 from lmmagic.decoding.closing_tokens import with_closings_healed
 from lmmagic.decoding.cursor import END, Cursor
 from lmmagic.decoding.recording import record
+from lmmagic.decoding.recovery.loops import out_of_room
 from lmmagic.decoding.recovery.tails import before_tail, without_tail
 from lmmagic.decoding.scheduler import Task
 from lmmagic.decoding.scoring import score_tokens
@@ -65,8 +66,8 @@ class LocalWriter(Writer):
     def successors(
         self, cursor: Cursor, random: np.random.Generator, tried: Collection[int | None] = ()
     ) -> Task[Iterator[Cursor]]:
-        if cursor.count >= self.budget:
-            return iter([] if tried else [self.finish(cursor, self.at_budget)])
+        if ended := out_of_room(self, cursor):
+            return iter([] if tried else [ended])
         mask = self.allowed(cursor)
         tokens = mask & self.vocabulary.ordinary
         may_end, choices = bool(mask[self.vocabulary.end_tokens].any()), np.count_nonzero(tokens)

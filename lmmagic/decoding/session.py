@@ -30,6 +30,7 @@ class Session:
     _: KW_ONLY
     usage: Usage = field(default_factory=Usage)
     examples: Examples | None = None
+    cut_unasked: set[str] = field(default_factory=set)  # holes cut by no limit of the program's
     _deferred: list[tuple[Tokens, Callable[[Logits], object]]] = field(default_factory=list)
 
     @cached_property

@@ -8,9 +8,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lmmagic.constraints.atoms import Options
+from lmmagic import limits
+from lmmagic.constraints.atoms import Options, Shape
 from lmmagic.constraints.conditions import Predicate
 from lmmagic.constraints.constraint import Restatement
+from lmmagic.constraints.grammars import ContextFree
+from lmmagic.constraints.hole_types import Typed
 from lmmagic.constraints.matcher import Matcher
 from lmmagic.constraints.subject import Finished
 from lmmagic.constraints.vocabulary import Vocabulary
@@ -99,8 +102,18 @@ class Writer:
     def limit(self, spare: int) -> None:
         """Set the budget, given how many tokens fit after the prompt."""
         bound = self.start.matcher.max_tokens
-        self.budget = min(self.constraint.room if bound is None else bound, spare)
+        room = max(self.constraint.room, limits.HOLE_TOKENS if self._has_own_end() else 0)
+        self.budget = min(room if bound is None else bound, spare)
         self.at_budget: Ending = "constraint" if self.budget == bound else "cut"
+        window = self.session.max_len
+        self._is_limit_asked = self.budget == spare and window == self.session.decoding.max_len
+
+    def _has_own_end(self) -> bool:
+        """A structured value and an assistant's turn end by themselves. Plain text may never."""
+        shapes = [p.shape if isinstance(p, Typed) else p for p in self.constraint.required]
+        roles = (s.text for s in reversed(self.blank.segments) if s.kind == "role")
+        is_reply = next(roles, "") == "assistant" and not any(isinstance(s, Shape) for s in shapes)
+        return is_reply or any(isinstance(shape, ContextFree) for shape in shapes)
 
     def settled(self, cursor: Cursor, following: Cursor) -> Cursor | None:
         """The next cursor, ended if it has met an armed stop. None if it leads nowhere."""
@@ -185,6 +198,8 @@ class Writer:
         hole = replace(self.traced(cursor), value=value, text=shown, ended=cursor.ended)
         spans = self.constraint.excerpts(text, count)
         hole = replace(hole, spans=spans, probability=self._probability(hole.steps))
+        if hole.truncated and not self._is_limit_asked:
+            self.session.cut_unasked.add(hole.name)
         standard = self.constraint.standard(text, count)
         judged = Finished(standard, count, self.constraint.type_of(text, count))
         return Filled(hole, judged, self, cursor, (), self.constraint.restatement(text, count))

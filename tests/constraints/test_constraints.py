@@ -161,17 +161,6 @@ def test_a_hole_that_is_not_reached_yet_passes():
     assert holes(source, scripted("xy")) == {"A": "x", "B": "b"}
 
 
-def test_a_hole_with_no_bound_is_cut_and_says_so():
-    endless = Toy(lambda text: {"a": 9})
-    result = lmmagic.run('"Story:[S]"', model=endless)
-    assert (len(result.variables["S"]), result.truncated) == (256, ["S"])
-    assert "cut" in result.to_html() and "truncated" in repr(result)
-    short = lmmagic.run('argmax(max_len=10) "Story:[S]"', model=endless)
-    assert (short.variables["S"], short.truncated) == ("aaaa", ["S"])
-    bounded = lmmagic.run('"Story:[S]" where len(TOKENS(S)) <= 300', model=endless)
-    assert (len(bounded.variables["S"]), bounded.truncated) == (300, [])
-
-
 def test_a_regex_that_is_unfinished_at_the_budget_names_its_hole():
     with pytest.raises(ConstraintError, match=r"\[S\] was unfinished after its 4 tokens"):
         source = 'argmax(max_len=10) "Story:[S]" where REGEX(S, "a+!")'

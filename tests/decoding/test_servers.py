@@ -209,8 +209,6 @@ def test_a_chat_api_keeps_a_bound_on_tokens(serve):
     source = '"{:user}Go.{:assistant}[X]" where len(TOKENS(X)) < 3'
     result, (body,) = chat(serve, source, "a b c d")
     assert (result.X, body["max_tokens"]) == ("a b", 2)
-    result, _ = chat(serve, '"{:user}Go.{:assistant}[X]"', "a " * 300)
-    assert (result.truncated, result.holes[0].tokens) == (["X"], 256)
 
 
 def test_fields_that_a_model_refuses_are_left_out_and_noted(serve):

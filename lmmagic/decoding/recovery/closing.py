@@ -8,6 +8,7 @@ import numpy as np
 
 from lmmagic.constraints.atoms import Regex
 from lmmagic.decoding.cursor import Cursor
+from lmmagic.decoding.recovery.loops import LOOPED
 from lmmagic.decoding.scheduler import Task
 from lmmagic.decoding.writer import Writer
 
@@ -37,12 +38,14 @@ def close_within_budget(
             ended = writer.finish(cursor, writer.at_budget)
             if ended.verdict != "valid":
                 ended = next((yield from writer.successors(cursor, random)), ended)
-                ended = _closed(writer, cursor, ended.text[len(cursor.text) :], patience) or ended
+                upcoming = ended.text[len(cursor.text) :]
+                ended = _closed(writer, cursor, upcoming, patience) or ended
             cursor = ended
             writer.take(cursor)
         if cursor.verdict == "valid":
             note = f"Closed early, to end within {writer.budget} tokens."
-            return replace(cursor, ended=writer.at_budget).noted(note)
+            closed = replace(cursor, ended=writer.at_budget, notes=failed.notes)
+            return closed if LOOPED in failed.notes else closed.noted(note)
     return None
 
 

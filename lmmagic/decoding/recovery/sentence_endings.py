@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -41,7 +42,7 @@ def decode_tidily(writer: Writer, start: Cursor, random: np.random.Generator) ->
         is_next_sentence = chosen.text[len(cursor.text) :][:1].isspace()
         is_spent = is_next_sentence and (_is_nearly_full(writer, cursor) or _repeats(cursor.text))
         if (is_spent or _is_forced_aside(chosen)) and is_prose(writer, cursor):
-            ended = _ended(writer, cursor)
+            ended = _ended(writer, cursor, cursor)
             return ended.noted(_ENDED) if ended else chosen
         return chosen
 
@@ -109,7 +110,7 @@ def at_sentence_end(writer: Writer, value: Cursor) -> Task[Cursor]:
     late = (c for c in word_ends if least < len(c.text) <= limit and c.text[-1] not in ",;: ")
     places = [(c, ".", tokens) for c in late if (tokens := writer.spelling(c, "."))]
     for cursor, text, _ in (yield from likeliest(writer, places, before_clause)):
-        if (written := writer.write(cursor, text)) and (ended := _ended(writer, written)):
+        if (written := writer.write(cursor, text)) and (ended := _ended(writer, written, value)):
             return ended.noted(f"{_PATCHED} {chosen_how(writer)}.")
     return value
 
@@ -118,7 +119,7 @@ def last_sentence(writer: Writer, value: Cursor, is_broken_off: bool = True) -> 
     """The longest valid beginning that ends with a sentence, and if possible repeats none."""
     ends = (c for c in _word_ends(value, is_broken_off) if SENTENCE_END.search(c.text))
     for cursor in sorted(ends, key=lambda cursor: _repeats(cursor.text)):
-        if ended := _ended(writer, cursor):
+        if ended := _ended(writer, cursor, value):
             return ended.noted(_ENDED)
     return None
 
@@ -131,10 +132,11 @@ def _word_ends(value: Cursor, is_broken_off: bool) -> list[Cursor]:
     return [c for c in value.lineage() if not c.verdict and c.text and ends_word(c)]
 
 
-def _ended(writer: Writer, cursor: Cursor) -> Cursor | None:
-    """A valid end here, with an open quotation closed if there is room."""
+def _ended(writer: Writer, cursor: Cursor, whole: Cursor) -> Cursor | None:
+    """A valid end here, with an open quotation closed if there is room. A cut value stays cut."""
     quoted = (
         writer.write(cursor, '"') if cursor.text.count('"') % 2 and not cursor.verdict else None
     )
     ends = (c if c.verdict else writer.finish(c, "constraint") for c in (quoted, cursor) if c)
-    return next((end for end in ends if end.verdict == "valid"), None)
+    valid = next((end for end in ends if end.verdict == "valid"), None)
+    return replace(valid, ended="cut") if valid and whole.ended == "cut" else valid

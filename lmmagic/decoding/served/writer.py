@@ -14,6 +14,7 @@ from lmmagic.constraints.terminators import ending_tokens
 from lmmagic.constraints.vocabulary import END_BYTE, Mask, byte_vocabulary
 from lmmagic.decoding.blank import Blank
 from lmmagic.decoding.cursor import Cursor
+from lmmagic.decoding.recovery.loops import out_of_room
 from lmmagic.decoding.recovery.tails import without_tail
 from lmmagic.decoding.scheduler import Task, next_of
 from lmmagic.decoding.session import Session
@@ -113,8 +114,8 @@ class ServedWriter(Writer):
                 else:
                     following, strays = self._strayed(cursor, word), [*strays, word]
                     self.close()
-            elif cursor.count >= self.budget:
-                following = self.finish(cursor, self.at_budget)
+            elif ended := out_of_room(self, cursor):
+                following = ended
             elif not self.mask(cursor)[:END_BYTE].any():
                 following = self.finish(cursor, "constraint")
             elif answer:
