@@ -26,7 +26,7 @@ from lmmagic.interrupts import uninterrupted
 from lmmagic.runtime.decoders import WIDTH
 from lmmagic.tables import empty_cells
 from lmmagic.tables.codec import Unrestorable
-from lmmagic.tables.progress import Progress, Viewer
+from lmmagic.tables.progress import TableProgress, Viewer
 from lmmagic.tables.rows import Row
 from lmmagic.tables.table import Batch, Heading, Table
 from lmmagic.tables.values import is_missing
@@ -87,7 +87,7 @@ def fill(
     path: str | os.PathLike[str] | None,
 ) -> None:
     """Whatever stops the run, the table keeps the rows that have finished."""
-    progress, checkpoint = Progress(table), None if path is None else Checkpoint(path)
+    progress, checkpoint = TableProgress(table), None if path is None else Checkpoint(path)
 
     def record(position: int, outcome: Outcome) -> None:
         row, error = table.rows[position], outcome.error

@@ -18,7 +18,7 @@ from lmmagic.errors import AssertionFailed, OptionError, did_you_mean, summary
 from lmmagic.interrupts import uninterrupted
 from lmmagic.notebook.display import Display
 from lmmagic.tables.comparisons import Comparison
-from lmmagic.tables.progress import Progress, Watch, text_bar
+from lmmagic.tables.progress import TableProgress, Watch, text_bar
 from lmmagic.tables.table import Batch, Table
 from lmmagic.views.tables import card
 from lmmagic.views.tables.sheets import Sheet
@@ -68,7 +68,7 @@ def _rows(expression: str, namespace: dict[str, Any]) -> Any:
 
 
 @contextlib.contextmanager
-def _filling_in(display: Display, progress: Progress) -> Iterator[Watch]:
+def _filling_in(display: Display, progress: TableProgress) -> Iterator[Watch]:
     due = time.monotonic() + SECONDS_BETWEEN_FRAMES
 
     def watch() -> None:
@@ -83,7 +83,7 @@ def _filling_in(display: Display, progress: Progress) -> Iterator[Watch]:
 
 
 @contextlib.contextmanager
-def viewer(shell: Any, progress: Progress) -> Iterator[Watch]:
+def viewer(shell: Any, progress: TableProgress) -> Iterator[Watch]:
     """For `map` and `evaluate`. It goes when they end, since their value shows itself."""
     display = Display(shell, None)
     if not display.is_live or threading.current_thread() is not threading.main_thread():

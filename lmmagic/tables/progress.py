@@ -13,7 +13,7 @@ from lmmagic.tables.table import Table
 _RECENT_ROWS = 10
 
 
-class Progress:
+class TableProgress:
     def __init__(self, table: Table) -> None:
         self.table, self.labels = table, table.labels
         self.done = self.reused = 0
@@ -41,16 +41,16 @@ class Progress:
 
 
 Watch = Callable[[], None]  # called after each row
-Viewer = Callable[[Progress], AbstractContextManager[Watch]]
+Viewer = Callable[[TableProgress], AbstractContextManager[Watch]]
 
 
 @contextlib.contextmanager
-def unseen(progress: Progress) -> Iterator[Watch]:
+def unseen(progress: TableProgress) -> Iterator[Watch]:
     yield lambda: None
 
 
 @contextlib.contextmanager
-def text_bar(progress: Progress) -> Iterator[Watch]:
+def text_bar(progress: TableProgress) -> Iterator[Watch]:
     from tqdm import tqdm
 
     table = progress.table

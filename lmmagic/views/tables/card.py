@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from lmmagic.tables.comparisons import Comparison
-from lmmagic.tables.progress import Progress
+from lmmagic.tables.progress import TableProgress
 from lmmagic.tables.table import Batch, Table
 from lmmagic.tables.values import as_text
 from lmmagic.views import wording
@@ -84,7 +84,7 @@ def _ranks(keys: Sequence[object]) -> list[int | None]:
     return list(map({key: rank for rank, key in enumerate(known)}.get, keys))
 
 
-def streaming(progress: Progress) -> Markup:
+def streaming(progress: TableProgress) -> Markup:
     table, recent = progress.table, sorted(progress.recent)
     sheet = Sheet(table, recent)
     sheet.labels = progress.labels
@@ -93,7 +93,7 @@ def streaming(progress: Progress) -> Markup:
     return bare(tag("div", heading), sheet.grid(recent) if recent else None)
 
 
-def pace(progress: Progress) -> str:
+def pace(progress: TableProgress) -> str:
     left = progress.seconds_left
     words = f"{progress.done:,} of {len(progress.table.rows):,} rows"
     return words if left is None else f"{words}, about {duration(max(left, 1))} left"
