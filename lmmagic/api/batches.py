@@ -92,9 +92,9 @@ def fill(
     def record(position: int, outcome: Outcome) -> None:
         row, error = table.rows[position], outcome.error
         cause = _cause(error, row, table.heading.read) if error else None
-        row.finish(outcome.value, outcome.results, cause)
-        row.reused = outcome.reused
         try:
+            row.finish(outcome.value, outcome.results, cause)
+            row.reused = outcome.reused
             judge(position, outcome)
         except KeyboardInterrupt:  # half judged, it would pass for a row that has no gold
             table.rows[position] = Row(row.inputs)

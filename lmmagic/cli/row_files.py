@@ -23,6 +23,8 @@ from lmmagic.trace import json_form
 
 WRITTEN = (".csv", ".jsonl", ".xlsx")
 _DELIMITERS = ",;\t|"
+# How programs write a missing value. "NA" and "None" may be a country's code and an answer.
+_MISSING = ("", "NaN", "nan", "NaT", "<NA>", "#N/A", "NULL")
 _LINES_ABOVE_HEADER = 20
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"-\d+([.,]\d+)?")
@@ -59,7 +61,7 @@ def _folded(names: Iterable[str]) -> set[str]:
 
 
 def _is_blank(cell: Any) -> bool:
-    return cell is None or not str(cell).strip()
+    return cell is None or str(cell).strip() in _MISSING
 
 
 def _csv_lines(path: Path, text: str, delimiter: str) -> Iterator[_Line]:

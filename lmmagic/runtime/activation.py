@@ -58,6 +58,9 @@ class Activation:
         if isinstance(value, Text):  # from a query of lmmagic's own
             yield value
         elif messages.is_chat(value):
+            for message in value if empty_cells.running.get() else ():
+                if not message.get("tool_calls"):
+                    self._spelt(part, message.get("content"))
             yield from messages.segments_of(value, part.source)
         else:
             yield Text("inserted", self._spelt(part, value), part.source)

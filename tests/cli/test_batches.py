@@ -83,7 +83,7 @@ def test_text_stays_text_in_a_spreadsheet(run):
 
 
 def test_a_failed_row_is_written_and_is_the_only_one_to_run_again(run):
-    code, printed, complaint = run("id,text\n1,a\n2,\n", program=PROGRAM)
+    code, printed, complaint = run("id,text\n1,a\n2,#N/A\n", program=PROGRAM)
     assert code == 1 and "Row 2: EmptyCell: text is empty" in complaint
     assert len(printed.splitlines()) == 3
     code, _, complaint = run("id,text\n1,a\n2,b\n", program=PROGRAM)

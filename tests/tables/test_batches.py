@@ -93,6 +93,7 @@ EMPTY = {
         '"{str(note).upper()}[X]"',
         'line = f"Note: {note}"\n"{line}[X]"',
         '"[X: inner(note)]"',
+        'chat = [{"role": "user", "content": note}]\n"{chat}[X]"',
         'return inner(text=f"Note: {note}")',
     ],
 )
@@ -111,6 +112,17 @@ def test_an_error_that_an_empty_cell_may_have_caused_names_it():
     with pytest.warns(RuntimeWarning):
         batch = lmmagic.query('"{note.strip()}"').map([{"note": None}])
     assert batch.to_pandas()["error"][0].endswith("(empty in this row: note)")
+
+
+@pytest.mark.parametrize("is_module", [True, False])
+def test_an_empty_cell_never_reaches_a_predictor(is_module):
+    import dspy
+
+    toy, say = Toy(lambda text: {None: 9}), dspy.Predict("note -> reply")
+    program = say if is_module else in_notebook("return say(note=note)", say=say)
+    with pytest.warns(RuntimeWarning, match="Row 1: .*note is empty"):
+        lmmagic.evaluate(program, EMPTY["NaN"], model=toy)
+    assert toy.prompts and not any("nan" in prompt for prompt in toy.prompts)
 
 
 def test_an_empty_number_is_not_formatted():

@@ -110,6 +110,17 @@ def test_no_row_is_reused_once_something_that_the_program_reads_has_changed(old,
     assert not any(reused(batch)) and batch.heading.notes[0].endswith(("`greet`.", "`labels`."))
 
 
+def with_examples():
+    return lmmagic.bootstrap(query(), [{"word": "c", "y": "x"}], gold={"X": "y"})
+
+
+def test_a_compiled_query_reuses_its_rows_once_it_has_run(path):
+    taught = with_examples()
+    taught.map(ROWS, checkpoint=path)
+    assert all(reused(taught.map(ROWS, checkpoint=path)))
+    assert all(reused(with_examples().map(ROWS, checkpoint=path)))
+
+
 def with_demos():
     taught = query()
     taught.demos = [(Text("template", "Hi x"),)]
@@ -123,6 +134,9 @@ def with_demos():
         (lambda: query(seed=1), "seed"),
         (lambda: query(max_len=99), "max_len"),
         (lambda: query(model=lmmagic.model("random", seed=5)), "model"),
+        (lambda: query(literal=True), "literal"),
+        (lambda: query(thinking=4), "thinking"),
+        (with_examples, "examples"),
         (with_demos, "demos"),
     ],
 )
