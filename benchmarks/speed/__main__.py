@@ -62,6 +62,7 @@ PARTS = {
     ],
 }
 PATIENCE = 120  # seconds for one query
+WARM_UP = "To warm up."
 
 
 def python_of(library: str) -> Any:
@@ -91,18 +92,19 @@ class Worker:
     def _start(self) -> None:
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self.process = subprocess.Popen(self._command, cwd=ROOT, text=True, **pipes)
-        self.time("shots", "To warm up.")
+        self.time("shots", WARM_UP)
 
     def time(self, job: str, text: Any) -> Any:
         """The seconds and the output. None for a job that it lacks, fails at, or never ends."""
         print(json.dumps([job, text]), file=self.process.stdin, flush=True)
-        is_ready = select.select([self.process.stdout], [], [], PATIENCE)[0]
+        patience = None if text == WARM_UP else PATIENCE
+        is_ready = select.select([self.process.stdout], [], [], patience)[0]
         if is_ready and (line := self.process.stdout.readline()):
             self._wait_until_idle()
             return json.loads(line)
         self.close()
-        if text == "To warm up.":
-            raise SystemExit(f"{self._command} does not start.")
+        if text == WARM_UP:
+            raise SystemExit(f"{self._command} ended with {self.process.wait()} as it started.")
         self._start()
         return None
 

@@ -8,6 +8,7 @@ from typing import Any
 import lmmagic
 from benchmarks.speed import programs
 from benchmarks.speed.jobs import FEEDBACK, MOODS, WORD, serve
+from lmmagic.trace import Text
 
 
 class Engine(programs.PlainJobs):
@@ -22,7 +23,8 @@ class Engine(programs.PlainJobs):
     def _values(self, source: str, **inputs: Any) -> Any:
         found = lmmagic.run(self._started(source), model=self.model, **inputs)
         results = found if isinstance(found, list) else [found]
-        if any(getattr(part, "kind", "") == "added" for one in results for part in one.segments):
+        segments = results[0].attempts[-1].segments
+        if any(isinstance(one, Text) and one.kind == "added" for one in segments):
             raise RuntimeError("lmmagic added to the prompt, so the peers' is not the same.")
         return [one.variables for one in found] if isinstance(found, list) else found.variables
 

@@ -8,7 +8,8 @@ from lmmagic.errors import ModelError
 
 
 def require_decoder(name: str, config: dict[str, Any]) -> None:
-    from transformers.models.auto import configuration_auto, modeling_auto
+    from transformers import CONFIG_MAPPING
+    from transformers.models.auto import modeling_auto
 
     kind, classes = config.get("model_type"), config.get("architectures") or ()
     if config.get("is_encoder_decoder"):
@@ -21,5 +22,5 @@ def require_decoder(name: str, config: dict[str, Any]) -> None:
         kind in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
         or kind in modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
     )
-    if kind in configuration_auto.CONFIG_MAPPING_NAMES and not writes_text:
+    if kind in CONFIG_MAPPING and not writes_text:
         raise ModelError(f"{name} writes no text ({kind}). Holes need a decoder-only model.")

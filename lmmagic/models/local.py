@@ -22,6 +22,7 @@ _REMEMBERED_BYTES = 24 * 2**20
 
 class Engine(Protocol):
     pass_cost: float  # on a CPU, reading the weights takes as long as computing this many tokens
+    most_branches: int  # that can be decoded together, and not push each other out
 
     @property
     def capacity(self) -> int:
@@ -57,22 +58,26 @@ class LocalModel:
     def predict(self, requests: Sequence[Request]) -> list[Prediction]:
         with self._lock:
             engine = self._current_engine()
-            admitted = self._admitted(requests, engine.capacity)
+            admitted = self._admitted(requests, engine.capacity, engine.most_branches)
             self._served = [requests[index] for index in admitted]
             answers = engine.predict(_with_paying_drafts(self._served, engine.pass_cost))
         by_index = dict(zip(admitted, answers, strict=True))
         return [by_index.get(index) or Prediction([]) for index in range(len(requests))]
 
-    def _admitted(self, requests: Sequence[Request], room: int) -> list[int]:
+    def _admitted(self, requests: Sequence[Request], room: int, most: int) -> list[int]:
         """Rows that do not fit in the cache together would push each other out at every step."""
-        if sum(len(request.tokens) + _GROWTH for request in requests) <= room:
+        if (
+            sum(len(request.tokens) + _GROWTH for request in requests) <= room
+            and len(requests) <= most
+        ):
             return list(range(len(requests)))
         begun = sorted(request.tokens for request in self._served)
         admitted: list[int] = []
         held: list[Tokens] = []
         for index, request in sorted(enumerate(requests), key=lambda p: _new(p[1].tokens, begun)):
             needed = _new(request.tokens, held)
-            if needed + _GROWTH <= room or needed <= _GROWTH or not (held and request.can_wait):
+            fits = len(held) < most and (needed + _GROWTH <= room or needed <= _GROWTH)
+            if fits or not (held and request.can_wait):
                 bisect.insort(held, request.tokens)
                 admitted.append(index)
                 room -= needed + _GROWTH

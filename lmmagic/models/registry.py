@@ -157,7 +157,7 @@ def identity(model: Any) -> list[Any]:
     base = getattr(model, "base", model)
     loads = [(key, _saved.get(key)) for key, loaded in _loaded.items() if loaded is base]
     is_server = hasattr(model, "_extra_body")
-    network = None if loads else getattr(base, "_model", None)  # the user's, who may train it
+    network: Any = None if loads else getattr(base, "_model", None)  # the user's, who may train it
     return [
         model.name,
         model.details,

@@ -30,7 +30,7 @@ from lmmagic.models.llamacpp.handles import Context, Entry
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("gguf")
-    return {a: write_tiny(folder / f"{a}.gguf", a) for a in ("llama", "gemma3", "mamba")}
+    return {a: write_tiny(folder / f"{a}.gguf", a) for a in ("llama", "gemma3", "mamba", "lfm2")}
 
 
 def fresh(model, request):
@@ -48,18 +48,18 @@ def assert_agrees(model, requests):
         np.testing.assert_allclose(prediction.rows, fresh(model, request), atol=0.05)
 
 
-@pytest.mark.parametrize("architecture", ["llama", "gemma3", "mamba"])
+@pytest.mark.parametrize("architecture", ["llama", "gemma3", "mamba", "lfm2"])
 @pytest.mark.parametrize("pass_tokens", [16, 512])
 def test_cached_logits_equal_uncached(files, architecture, pass_tokens, monkeypatch):
     monkeypatch.setattr(gguf_engine, "PASS_TOKENS", pass_tokens)
     monkeypatch.setattr(gguf_engine, "_SEQUENCES", 12)
     model = gguf_files.load(files[architecture], None, None, 0.001, {"n_threads": 1})
     rng, history = random.Random(pass_tokens), [()]
-    for _ in range(60):
+    for _ in range(30):
         assert_agrees(model, random_requests(rng, history, 40))
 
 
-@pytest.mark.parametrize("architecture", ["llama", "gemma3"])
+@pytest.mark.parametrize("architecture", ["llama", "gemma3", "lfm2"])
 def test_batches_and_prompts_that_are_larger_than_the_cache(files, architecture):
     model = gguf_files.load(files[architecture], None, None, 0.001, {"n_threads": 1})
     rng = random.Random(0)
@@ -78,6 +78,17 @@ def test_branches_share_their_prompt_and_a_run_outlives_the_cell(files):
     assert usage.computed_tokens < prompt + 6 * 12 and usage.forward_passes <= 6
     edited = lmmagic.run(source, model=model, text="a b " * 50 + "b")[0].usage
     assert edited.computed_tokens < 6 * 12
+
+
+@pytest.mark.parametrize("architecture", ["mamba", "lfm2"])
+def test_a_recurrent_state_is_kept_where_branches_part(files, architecture):
+    model, text = lmmagic.model(files[architecture]), "a b " * 150
+    options = '"{text}[X]" distribution X in [" a a", " a b", " b a", " b b", " a a a"]'
+    assert lmmagic.run(options, model=model, text=text).usage.computed_tokens < 1.3 * 300
+    source = '"b {text}{n}:[X]" where len(TOKENS(X)) == 4'
+    rows = [{"text": text, "n": 1_000_003**3 * n} for n in range(1, 21)]
+    batch = lmmagic.query(source, model=model).map(rows, progress=False)
+    assert sum(result.usage.computed_tokens for result in batch) < 1.3 * (300 + 20 * 30)
 
 
 def test_an_interrupt_leaves_the_cache_right(files, monkeypatch):

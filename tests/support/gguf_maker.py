@@ -107,13 +107,14 @@ _LAYERS = {
     "gemma3": _ATTENTION
     | {"attn_q_norm": (32,), "attn_k_norm": (32,)}
     | {"post_attention_norm": (64,), "post_ffw_norm": (64,)},
+    "lfm2": _ATTENTION | {"attn_q_norm": (32,), "attn_k_norm": (32,)},
     "mamba": {"ssm_in": (256, 64), "ssm_conv1d": (128, 4), "ssm_x": (36, 128), "ssm_dt": (128, 4)}
     | {"ssm_out": (64, 128), "ssm_conv1d.bias": (128,), "ssm_dt.bias": (128,)},
 }
 
 
 def write_tiny(path, architecture, template=None, tags=()):
-    """Random weights with a SentencePiece tokenizer. Gemma's window slides, and Mamba recurs.
+    """Random weights with a SentencePiece tokenizer. Gemma slides, Mamba recurs, LFM2 is hybrid.
 
     Its prompts begin with a start token. `tags` are user-defined tokens.
     """
@@ -124,7 +125,8 @@ def write_tiny(path, architecture, template=None, tags=()):
     writer.add_feed_forward_length(64)
     writer.add_layer_norm_rms_eps(1e-5)
     writer.add_head_count(0 if architecture == "mamba" else 2)
-    writer.add_head_count_kv(0 if architecture == "mamba" else 1)
+    writer.add_head_count_kv({"mamba": 0, "lfm2": [0, 1]}.get(architecture, 1))
+    writer.add_shortconv_l_cache(3)
     if architecture == "gemma3":
         writer.add_sliding_window(8)
     for name, size in {"conv_kernel": 4, "inner_size": 128, "state_size": 16}.items():
@@ -141,9 +143,17 @@ def write_tiny(path, architecture, template=None, tags=()):
     writer.add_token_scores([0.0] * len(tokens))
 
     random = np.random.default_rng(0)
-    shapes = {"token_embd": (len(tokens), 64), "output_norm": (64,)}
+    last_norm = "token_embd_norm" if architecture == "lfm2" else "output_norm"
+    shapes = {"token_embd": (len(tokens), 64), last_norm: (64,)}
     for layer in range(2):
         own = {"attn_norm": (64,)} | _LAYERS[architecture]
+        if architecture == "lfm2" and layer == 0:
+            own = {name: own[name] for name in own if "ffn" in name or name == "attn_norm"}
+            own |= {
+                "shortconv.conv": (64, 3),
+                "shortconv.in_proj": (192, 64),
+                "shortconv.out_proj": (64, 64),
+            }
         shapes |= {f"blk.{layer}.{name}": shape for name, shape in own.items()}
         if architecture == "mamba":
             writer.add_tensor(f"blk.{layer}.ssm_a", np.full((128, 16), -0.1, np.float32))

@@ -15,7 +15,8 @@ from lmmagic.models.prefixes import shared_length
 from lmmagic.models.protocol import Logits, Prediction, Request, Tokens
 
 _SEQUENCES = 64
-_STATEFUL_SEQUENCES = 8  # each has a whole state of its own
+_STATEFUL_SEQUENCES = 16  # each has a whole state of its own
+_REWOUND = 4  # the last tokens of a prompt, which token healing may take back
 _WORTH_KEEPING = 16  # tokens; a shorter tail is cut off to make way for another
 _ROWS_IN_A_PASS = 128  # llama.cpp keeps the largest buffer of logits that it has needed
 
@@ -47,6 +48,7 @@ class _Extension:
     wanted: set[int]
     jobs: list[_Job]
     sequence: int = -1
+    is_snapshot: bool = False
 
 
 class SequenceEngine:
@@ -56,11 +58,12 @@ class SequenceEngine:
         model = weights.pointer
         self._weights, self._threads = weights, threads
         self._window = llama_cpp.llama_model_n_swa(model)
-        # A recurrent state can be extended, but not rewound or forked.
+        # A recurrent state can be extended or copied, but not rewound.
         self._is_stateful = bool(
             llama_cpp.llama_model_is_recurrent(model) or llama_cpp.llama_model_is_hybrid(model)
         )
         self._count = _STATEFUL_SEQUENCES if self._is_stateful else _SEQUENCES
+        self.most_branches = self._count // 2 if self._is_stateful else self._count
         self._remembered = RememberedRows()
         self._start(max(min(cells, 2**14), PASS_TOKENS))
 
@@ -70,6 +73,7 @@ class SequenceEngine:
         self._context = Context(self._weights, cells, self._count, self._threads)
         self.capacity = cells
         self._held: dict[int, Tokens] = {}  # by sequence, least recently used first
+        self._snapshots: set[int] = set()  # sequences that are copied, and never extended
         self._is_consistent = True
 
     def recall(self, request: Request) -> Prediction | None:
@@ -84,7 +88,7 @@ class SequenceEngine:
         elif not self._is_consistent:  # an interrupt came during a pass
             self._start(self.capacity)
         jobs = [_Job(request, Prediction([])) for request in requests]
-        waiting, width = jobs, 1 if self._is_stateful else self._count // 2
+        waiting, width = jobs, self._count // 2
         computed: dict[Tokens, Logits] = {}
         while waiting := [job for job in waiting if not self._collect(job, computed)]:
             extensions = self._plan(waiting, width)
@@ -113,7 +117,12 @@ class SequenceEngine:
         for job in waiting:
             tokens = job.request.tokens + (() if self._is_stateful else job.request.draft)
             start, source = self._resumable(tokens[: job.missing], known)
-            siblings = (s for s in extensions if (s.source, s.start) == (source, start))
+            if self._is_stateful and (end := self._snapshot_end(job, start, waiting)):
+                is_reached = end <= start + PASS_TOKENS
+                part = tokens[: min(end, start + PASS_TOKENS)]
+                return extensions or [_Extension(part, start, source, set(), [job], -1, is_reached)]
+            may_share = [] if self._is_stateful else extensions
+            siblings = (s for s in may_share if (s.source, s.start) == (source, start))
             overlaps = {
                 s: start + shared_length(s.tokens[start:], tokens[start:]) for s in siblings
             }
@@ -135,6 +144,15 @@ class SequenceEngine:
                 break
         return extensions
 
+    def _snapshot_end(self, job: _Job, start: int, waiting: list[_Job]) -> int:
+        """Where a long prefill stops to keep a recurrent state: at a fork, or near its end."""
+        first, last = start + _WORTH_KEEPING, job.missing - _REWOUND
+        if last < first:
+            return 0
+        others = (*self._held.values(), *(other.request.tokens for other in waiting))
+        forks = (shared_length(job.request.tokens, tokens) for tokens in others)
+        return min((fork for fork in forks if first <= fork < last), default=last)
+
     def _resumable(self, tokens: Tokens, known: list[tuple[Tokens, int]]) -> tuple[int, int | None]:
         """How many of the tokens need no computing, and the sequence that holds them."""
         if self._is_stateful:
@@ -154,7 +172,8 @@ class SequenceEngine:
         """The logits by prefix, or None if the extensions do not fit in the cache together."""
         self._is_consistent = False
         self._assign(extensions)
-        groups = _shared_tokens(extensions)
+        together = [[one] for one in extensions] if self._is_stateful else [extensions]
+        groups = [group for some in together for group in _shared_tokens(some)]
         entries = [
             Entry(
                 group[0].tokens[position],
@@ -169,6 +188,7 @@ class SequenceEngine:
             self._drop(idle.pop(0))
         if rows is not None:
             self._held.update((extension.sequence, extension.tokens) for extension in extensions)
+            self._snapshots.update(one.sequence for one in extensions if one.is_snapshot)
         self._is_consistent = True
         if rows is None:
             return None
@@ -187,9 +207,13 @@ class SequenceEngine:
         heirs = {
             s.source: s
             for s in extensions
-            if s.source is not None and len(self._held[s.source]) - s.start < _WORTH_KEEPING
+            if s.source is not None
+            and s.source not in self._snapshots
+            and len(self._held[s.source]) - s.start < _WORTH_KEEPING
         }
         busy = {extension.source for extension in extensions}
+        for snapshot in self._snapshots & busy:
+            self._held[snapshot] = self._held.pop(snapshot)  # so it counts as just used
         for extension in sorted(extensions, key=lambda s: s in heirs.values()):  # copy, then cut
             if extension.source is not None and extension in heirs.values():
                 extension.sequence = extension.source
@@ -209,6 +233,7 @@ class SequenceEngine:
 
     def _drop(self, sequence: int) -> None:
         del self._held[sequence]
+        self._snapshots.discard(sequence)
         self._context.cut(sequence, 0)
 
 

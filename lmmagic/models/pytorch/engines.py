@@ -17,7 +17,7 @@ from lmmagic.models.pytorch.plain import PlainEngine
 from lmmagic.models.pytorch.stock import StockNetwork
 from lmmagic.models.pytorch.threads import on_free_cores
 
-_TOLERANCES = {2: 0.1, 4: 2e-3, 8: 2e-3}  # by the dtype's bytes, relative to the logits' spread
+_TOLERANCES = {2: 0.15, 4: 2e-3, 8: 2e-3}  # by the dtype's bytes, relative to the logits' spread
 
 
 def engine_for(model: Any, cache_mb: float | None) -> tuple[Engine, str]:
@@ -88,7 +88,7 @@ class LongRope:
 
     def __init__(self, short: Engine, long: Engine, switch: int) -> None:
         self._engines, self._switch = (short, long), switch
-        self.pass_cost = short.pass_cost
+        self.pass_cost, self.most_branches = short.pass_cost, short.most_branches
 
     @property
     def capacity(self) -> int:

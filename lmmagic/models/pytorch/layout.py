@@ -45,9 +45,10 @@ def observe(model: Any, tokens: torch.Tensor) -> tuple[Layout, torch.Tensor]:
         for module in decoder.modules():
             hooks.enter_context(module.register_forward_pre_hook(cache.watch, with_kwargs=True))
         logits = model(input_ids=tokens, cache=cache, use_cache=True).logits
-    kv_shapes = {
+    layers: list[Any] = cache.layers
+    kv_shapes: dict[int, list[tuple[int, ...]]] = {
         index: [(part.shape[1], part.shape[3]) for part in (layer.keys, layer.values)]
-        for index, layer in enumerate(cache.layers)
+        for index, layer in enumerate(layers)
         if getattr(layer, "keys", None) is not None
     }
     hidden_size = outputs[0].last_hidden_state.shape[-1]
@@ -75,10 +76,14 @@ class _WatchedCache(transformers.DynamicCache):
         if any(value is self for value in (*arguments, *keywords.values())):
             self._holder = module
 
-    def update_conv_state(self, states: Any, layer_idx: int, *more: Any, **named: Any) -> Any:
+    def update_conv_state(
+        self, conv_states: Any, layer_idx: int, state_idx: int = 0, **named: Any
+    ) -> Any:
         self.mixers[layer_idx] = self._holder
-        return super().update_conv_state(states, layer_idx, *more, **named)
+        return super().update_conv_state(conv_states, layer_idx, state_idx, **named)
 
-    def update_recurrent_state(self, states: Any, layer_idx: int, *more: Any, **named: Any) -> Any:
+    def update_recurrent_state(
+        self, recurrent_states: Any, layer_idx: int, state_idx: int = 0, **named: Any
+    ) -> Any:
         self.mixers[layer_idx] = self._holder
-        return super().update_recurrent_state(states, layer_idx, *more, **named)
+        return super().update_recurrent_state(recurrent_states, layer_idx, state_idx, **named)

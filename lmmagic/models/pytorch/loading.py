@@ -59,7 +59,15 @@ def _narrow_model(auto: Any, folder: str, config: Any, checkpoint: Checkpoint, g
             name: checkpoint.table(name) if "embed_tokens" in name else checkpoint.read(name)
             for name in checkpoint.shapes
         }
-        return type(empty).from_pretrained(None, config=empty.config, state_dict=tensors, **given)
+        model, report = type(empty).from_pretrained(
+            None, config=empty.config, state_dict=tensors, **given
+        )
+    head = model.get_output_embeddings()
+    for name, tensor in tensors.items():
+        # Prepacking a head that is tied to the embedding would keep that whole table in memory.
+        if "embed_tokens" in name and tensor.data_ptr() == head.weight.data_ptr():
+            head.weight = nn.Parameter(checkpoint.table(name))
+    return model, report
 
 
 @contextlib.contextmanager

@@ -29,6 +29,8 @@ class Network(Protocol):
 
 
 class PackedEngine:
+    most_branches = 2**31  # it is bounded in tokens
+
     def __init__(self, network: Network, cache_mb: float | None) -> None:
         self._network = network
         self.pass_cost = 8.0 if network.dtype == torch.float32 else 14.0

@@ -27,7 +27,7 @@ class _Sequence:
 class PlainEngine:
     """One request at a time. A model's own cache is extended, or forked if it is all attention."""
 
-    capacity = 2**31  # it is bounded in sequences
+    capacity, most_branches = 2**31, _KEPT_SEQUENCES  # it is bounded in sequences
     pass_cost = 0.0  # and takes no drafts
 
     def __init__(self, model: Any) -> None:

@@ -133,8 +133,12 @@ def _batches(runs: list[list[Node]], slots: dict[Node, int]) -> list[_Batch]:
 
 
 def _state_of(layer: Any) -> LayerState:
-    parts = ((kind, *item) for kind in _KINDS for item in getattr(layer, kind).items())
-    return {(kind, number): part for kind, number, part in parts if part is not None}
+    return {
+        (kind, number): part
+        for kind in _KINDS
+        for number, part in getattr(layer, kind).items()
+        if part is not None
+    }
 
 
 def _cache_layer(observed: Any, states: list[LayerState]) -> Any:

@@ -94,7 +94,8 @@ def _within(window: int, visible: Visible, work: Pass) -> Visible:
         return visible
     by_slot = np.array([0] * len(work.cached) + work.positions)
     by_slot[[node.slot for node in work.cached]] = [node.depth for node in work.cached]
-    return visible & (by_slot > np.array(work.positions)[:, None] - window)
+    is_near: Visible = by_slot > np.array(work.positions)[:, None] - window
+    return visible & is_near
 
 
 def _mixed(

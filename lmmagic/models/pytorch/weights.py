@@ -31,9 +31,8 @@ class Weight:
 
     def linear(self, inputs: Tensor, bias: Tensor | None = None) -> Tensor:
         if inputs.ndim != 2:
-            return self.linear(inputs.reshape(-1, self.shape[1]), bias).unflatten(
-                0, inputs.shape[:-1]
-            )
+            rows = inputs.reshape(-1, self.shape[1])
+            return self.linear(rows, bias).view(*inputs.shape[:-1], self.shape[0])
         parts = [product(inputs) for product in self._products]
         outputs = parts[0] if len(parts) == 1 else torch.cat(parts, -1)
         return outputs if bias is None else outputs.add_(bias)
