@@ -51,7 +51,7 @@ class _Origin:
     inputs: dict[str, Any]
     options: dict[str, Any]
     snapshot: Callable[[], DataSnapshot]
-    places: dict[int, _Place] = field(default_factory=dict)  # by the id of the hole's steps
+    places: dict[int, _Place] = field(default_factory=dict)  # by `_key`
     copying: float = 0.0  # seconds, in the latest run
 
     def bookmark(self, progress: Progress) -> None:
@@ -61,7 +61,7 @@ class _Origin:
                 return
             fork = progress.branch.fork()
             bookmark = Bookmark(filled.hole, filled.writer, filled.cursor, fork, opened.spec)
-            self.places[id(filled.hole.steps)] = _Place(bookmark, self.snapshot())
+            self.places[_key(filled.hole)] = _Place(bookmark, self.snapshot())
             self.copying += time.thread_time() - started
             if len(self.places) > MAX_BOOKMARKS:
                 del self.places[next(iter(self.places))]
@@ -154,8 +154,8 @@ class Explorer:
             return ""
         if hole.ended == "open":
             why = "the run stopped before it had a value"
-        elif hole.distribution and not hole.steps:
-            why = "its values were scored whole" + ", which --literal turns off" * bool(hole.clause)
+        elif hole.distribution and not hole.clause:
+            why = "its values were scored whole"
         elif hole.is_served:
             why = "a server wrote it"
         elif not hole.steps:
@@ -187,7 +187,8 @@ class Explorer:
 
     def edit(self, hole: Hole, text: str, watch: Watcher | None = None) -> Variant:
         """Give a hole another text, and decode on from there."""
-        return self._branch(self._required(hole), writing(text), f"{hole.name} edited", watch)
+        choice = writing(text, dict(hole.distribution).get(text))
+        return self._branch(self._required(hole), choice, f"{hole.name} edited", watch)
 
     def rerun(
         self,
@@ -237,14 +238,17 @@ class Explorer:
         return value
 
     def _place(self, hole: Hole) -> _Place | None:
-        places = (origin.places.get(id(hole.steps)) for origin in self._origins.values())
-        return next(filter(None, places), None) if hole.steps else None
+        places = (origin.places.get(_key(hole)) for origin in self._origins.values())
+        return next(filter(None, places), None) if _key(hole) else None
 
     def _required(self, hole: Hole, index: int | None = None) -> _Place:
         if not (place := self._place(hole)):
             raise OptionError(self.obstacle(hole))
         if index is not None and index not in range(len(hole.steps)):
-            raise OptionError(f"[{hole.name}] has {len(hole.steps)} steps, and no step {index}.")
+            why = " Its options were scored whole, which --literal turns off." * (not hole.steps)
+            raise OptionError(
+                f"[{hole.name}] has {len(hole.steps)} steps, and no step {index}.{why}"
+            )
         return place
 
     def _branch(self, place: _Place, choice: Choice, title: str, watch: Watcher | None) -> Variant:
@@ -314,9 +318,15 @@ class Explorer:
             self.show(added)
 
 
+def _key(hole: Hole) -> int:
+    """Names a hole through the copies that decorators make of it. 0 if nothing was decoded."""
+    decoded = hole.steps or hole.distribution
+    return id(decoded) if decoded else 0
+
+
 def _has(segments: Sequence[Segment], hole: Hole) -> bool:
     holes = (segment for segment in segments if isinstance(segment, Hole))
-    return any(other.steps is hole.steps or _has(other.inner, hole) for other in holes)
+    return any(_key(other) == _key(hole) or _has(other.inner, hole) for other in holes)
 
 
 def _single(how: Decoding) -> Decoding:

@@ -107,8 +107,8 @@ def picking(before: Cursor, tokens: Sequence[int]) -> Choice:
     return choose
 
 
-def writing(text: str) -> Choice:
-    """Give the hole this value, if its clauses take it."""
+def writing(text: str, share: float | None = None) -> Choice:
+    """Give the hole this value, if its clauses take it. `share` is its own, if it was scored."""
 
     def choose(decoder: LocalWriter, random: np.random.Generator) -> Task[Cursor]:
         written = decoder.start
@@ -123,6 +123,7 @@ def writing(text: str) -> Choice:
         written = replace(written, logprob=sum(map(_logprob, written.steps)))
         if not written.verdict:
             written = yield from _ended(decoder, written)
+        written = replace(written, logprob=math.log(share)) if share else written
         return written if written.verdict == "valid" else _refuse(decoder, text)
 
     return choose

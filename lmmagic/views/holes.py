@@ -57,14 +57,14 @@ def _extras(page: Page, attempt: Attempt, hole: Hole) -> Iterator[Markup]:
     label = page.label(hole.name)
     if flag := remarks.flag(hole):
         yield note("⚠ ", label, " ", flag)
-    if advice := remarks.overrun(attempt, hole):
-        yield note(label, " ", advice)
     for remark in hole.notes:
         yield note(label, " ", remark, colour=page.hue(hole.name))
     if hole.distribution:
-        yield shares([label], "Probability", hole.distribution)
-    if remarks.is_scored(hole):
-        yield tag("div", faint(remarks.SCORED, " So there is no token to branch at or search."))
+        number = page.number(attempt, hole)
+        yield shares([label], "Probability", hole.distribution, number)
+    if hole.distribution and not hole.steps:
+        how = remarks.SCORED if remarks.is_scored(hole) else "Each value was scored whole."
+        yield tag("div", faint("It has no tokens to click or search. ", how))
     for source in dict.fromkeys(span.source for span in hole.spans):
         found = [span for span in hole.spans if span.source == source]
         yield tag("div.lmm-source", label, faint(" in its source "), verbatim(_marked(found)))
@@ -73,15 +73,21 @@ def _extras(page: Page, attempt: Attempt, hole: Hole) -> Iterator[Markup]:
         yield folded([label, " came from a nested query"], prompt(page, inner), holes(page, inner))
 
 
-def shares(title: Content, measure: str, pairs: Sequence[tuple[Any, float]]) -> Markup:
-    """Values with a bar each, as of a distribution or a vote."""
+def shares(
+    title: Content, measure: str, pairs: Sequence[tuple[Any, float]], hole: int | None = None
+) -> Markup:
+    """Values with a bar each, as of a distribution or a vote. `hole` is the number of theirs."""
     ranked = sorted(pairs, key=lambda pair: -pair[1])
     shown = pairs if len(ranked) <= _VALUES_SHOWN else ranked[:_VALUES_SHOWN]
     rows = (
         [
             verbatim(wording.brief(repr(pair[0]))),
             bar(pair[1]),
-            tag("nobr", tag("b", "◀ best")) if pair is ranked[0] else None,
+            [
+                tag("nobr", tag("b", "◀ best")) if pair is ranked[0] else None,
+                # It becomes a button if the hole can be given another value.
+                None if hole is None else tag("span", data_option=pair[0], data_hole=hole),
+            ],
         ]
         for pair in shown
     )

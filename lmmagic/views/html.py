@@ -46,7 +46,9 @@ def finished(
         for number, hole in enumerate(page.holes)
         if hole.steps
     }
-    return card(body, packed={"holes": shown, "dock": tools.dock(), "pick": tools.PICK}, **data)
+    chosen = {n: h.text for n, h in enumerate(page.holes) if h.distribution and not obstacle(h)}
+    packed = {"holes": shown, "chosen": chosen, "dock": tools.dock(), "pick": tools.PICK}
+    return card(body, packed=packed, **data)
 
 
 def streaming(result: Result) -> Markup:

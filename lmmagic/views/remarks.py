@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import json
 import re
 from collections.abc import Iterator
 
@@ -13,8 +12,6 @@ from lmmagic.views import characters, wording
 LITERAL = "--literal (literal=True)"
 SCORED = f"Each option was scored whole. {LITERAL} shows the masks token by token."
 _JSON_STRING = re.compile(r'"(?:\\.|[^"\\])*"(:)?')
-# How template text can close a hole: with a line's first word, a line break or punctuation.
-_CLOSER = re.compile(r" *(```|\n *(?=[^`\s])\S+|\n(?!\s*```))|\s*(```|[^\w\s])")
 _DECODINGS = {
     "sample": "It was sampled.",
     "search": "The search kept it for the score of the whole text.",
@@ -44,23 +41,6 @@ def flag(hole: Hole) -> str:
 def is_scored(hole: Hole) -> bool:
     """Whether lmmagic, and no `distribution` clause, had its options scored in place of masks."""
     return bool(hole.distribution and hole.clause and not hole.steps)
-
-
-def overrun(attempt: Attempt, hole: Hole) -> str:
-    """Advice for a free hole that wrote the text which the program puts after it, and went on."""
-    if hole.type or hole.ended not in ("model", "cut") or "STOPS_" in hole.clause.upper():
-        return ""
-    following = next((b for a, b in itertools.pairwise(attempt.segments) if a is hole), None)
-    is_own = following and following.kind == "template" and not following.is_added
-    found = _CLOSER.match(following.text) if following and is_own else None
-    closer = (found[1] or found[2]) if found else ""
-    if not closer or not hole.text.lstrip().partition(closer)[2].strip():
-        return ""
-    phrase = json.dumps(closer, ensure_ascii=False)
-    return (
-        f"It ran on past {phrase}: the text after a hole does not stop it. "
-        f"To end it there, add: where STOPS_BEFORE({hole.name}, {phrase})"
-    )
 
 
 def additions(attempt: Attempt) -> str:

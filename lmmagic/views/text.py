@@ -29,7 +29,7 @@ def _result(result: Result, colour: bool) -> Iterator[str]:
     if additions := remarks.additions(final):
         yield _painted(f"  [+…]: {additions}", _DIM, colour)
     for hole in result.holes:
-        if facts := list(filter(None, _facts(final, hole))):
+        if facts := list(filter(None, _facts(hole))):
             yield _painted(f"  {hole.name}: {' · '.join(facts)}", _YELLOW, colour)
     if result.votes:
         yield _painted(f"  votes: {' · '.join(_shares(result.votes))}", _YELLOW, colour)
@@ -53,12 +53,12 @@ def _shares(pairs: Iterable[tuple[Any, float]]) -> list[str]:
     return [f"{value!r} {share:.0%}" for value, share in pairs]
 
 
-def _facts(attempt: Attempt, hole: Hole) -> Iterator[str]:
+def _facts(hole: Hole) -> Iterator[str]:
     yield wording.ENDINGS["cut"] * hole.truncated
     yield from _shares(hole.distribution)
     yield remarks.SCORED * remarks.is_scored(hole)
     yield from (f"{s.path or 'copied'} from {s.start}:{s.end} of its source" for s in hole.spans)
-    yield from (*hole.notes, remarks.flag(hole), remarks.overrun(attempt, hole))
+    yield from (*hole.notes, remarks.flag(hole))
 
 
 def _segment(attempt: Attempt, segment: Segment, colour: bool) -> str:

@@ -14,7 +14,7 @@ from lmmagic.views.comparison import side_by_side
 from lmmagic.views.markup import BLUE, Content, Markup, faint, note, section, tag, verbatim
 from lmmagic.views.page import Page
 
-PICK = tag("button.lmm-live", "Branch", title="Take this token instead, and decode on from it")
+PICK = tag("button.lmm-live", "Branch", title="Take this instead, and decode on from it")
 NO_EXPLORER = "To search, branch or edit, run this as a cell of a notebook, or in lmmagic.explore."
 _LONGEST_PRINT = 5000
 _KEYS = (("ArrowLeft", "←", "Previous token"), ("ArrowRight", "→", "Next token"))

@@ -159,7 +159,8 @@ class Inspector(anywidget.AnyWidget):
             case {"action": "edit", "fields": {"value": value}}:
                 hole, _ = self._place(request)
                 lead = hole.text[: len(hole.text) - len(hole.text.lstrip(" "))]
-                explorer.edit(hole, value if value[:1] == " " else lead + value, watch)
+                is_exact = value[:1] == " " or value in dict(hole.distribution)
+                explorer.edit(hole, value if is_exact else lead + value, watch)
             case {"action": "rerun", "fields": fields}:
                 explorer.rerun(*tools.read_controls(fields, explorer.settings()[0]), watch)
             case {"action": "show", "run": number}:

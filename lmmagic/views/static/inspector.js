@@ -20,12 +20,13 @@
 
   async function inspect(root) {
     root.dataset.ready = "";
-    const { holes, dock: frame, pick } = await unpack(root.dataset.packed);
+    const { holes, chosen, dock: frame, pick } = await unpack(root.dataset.packed);
     const dock = make(frame).firstChild;
     const part = (name) => dock.querySelector(`[data-part=${name}]`);
     const tokens = (prompt) => [...prompt.querySelectorAll("[data-at]")];
     const tokenAt = (at) => root.querySelector(`.lmm-prompt [data-at="${at}"]`);
-    const status = root.querySelector("[data-status]");
+    const status =
+      root.querySelector("[data-status]") ?? root.appendChild(document.createElement("div"));
     let selected = null;
 
     function ask(request, area) {
@@ -38,7 +39,7 @@
       };
       if (changesRun && root.ariaBusy === "true") return;
       if (changesRun) document.body.dataset.lmmAsked = root.dataset.link;
-      const detail = { request: { ...request, at: selected }, answer };
+      const detail = { request: { at: selected, ...request }, answer };
       root.dispatchEvent(new CustomEvent("lmmagic-ask", { bubbles: true, detail }));
     }
 
@@ -104,7 +105,9 @@
       while (target.parentNode?.matches?.("[data-at]")) target = target.parentNode;
       const { at, key, pick, show } = target.closest("[data-at],[data-key],[data-pick],[data-show]")
         ?.dataset ?? {};
-      if (at) {
+      const { option, hole } = target.closest("[data-option]")?.dataset ?? {};
+      if (hole) ask({ action: "edit", at: `${hole}.0`, fields: { value: option } }, status);
+      else if (at) {
         select(at);
         promptOf(tokenAt(at)).focus({ preventScroll: true });
       } else if (key === "Escape") close(promptOf(target));
@@ -140,6 +143,10 @@
     for (const prompt of root.querySelectorAll(".lmm-prompt:has([data-at])")) {
       const ariaLabel = "The prompt. The arrow keys move from token to token.";
       Object.assign(prompt, { tabIndex: 0, role: "group", ariaLabel });
+    }
+    for (const place of root.querySelectorAll("[data-option]")) {
+      const { option, hole } = place.dataset;
+      if (hole in chosen && option !== chosen[hole]) place.append(make(pick));
     }
     select(root.querySelector("[data-start]")?.dataset.start ?? null);
     // A new run replaces the record that asked for it, and the focus must not get lost with that.
