@@ -60,7 +60,7 @@ class _Origin:
             if not isinstance(filled.writer, LocalWriter):
                 return
             fork = progress.branch.fork()
-            bookmark = Bookmark(filled.hole, filled.writer, filled.cursor, fork, opened.spec)
+            bookmark = Bookmark(filled.hole, filled.writer, filled.cursor, fork, opened)
             self.places[_key(filled.hole)] = _Place(bookmark, self.snapshot())
             self.copying += time.thread_time() - started
             if len(self.places) > MAX_BOOKMARKS:

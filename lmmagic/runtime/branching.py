@@ -17,10 +17,10 @@ from lmmagic.decoding.labels import label
 from lmmagic.decoding.local import LocalWriter
 from lmmagic.decoding.scheduler import Task
 from lmmagic.errors import ConstraintError, OptionError
-from lmmagic.language.program import HoleSpec
 from lmmagic.models.protocol import Logits, Request, Tokens
 from lmmagic.runtime import filling, stepping
 from lmmagic.runtime.branch import Branch
+from lmmagic.runtime.opening import OpenHole
 from lmmagic.trace import Hole, Match, Step
 
 _MATCHES_SHOWN = 8
@@ -38,7 +38,7 @@ class Bookmark:
     decoder: LocalWriter
     value: Cursor
     branch: Branch
-    spec: HoleSpec
+    opened: OpenHole
 
     def before(self, index: int) -> Cursor:
         """The cursor from which the step of that index was taken."""
@@ -58,16 +58,15 @@ class Bookmark:
             matches.append((yield from _match(decoder, cursor, tokens)))
         matches.sort(key=lambda match: -match.probability)
         logits = yield from _logits(decoder, cursor)
-        for token in sorted(longer, key=lambda token: -logits[token])[
-            : _MATCHES_SHOWN - len(exact)
-        ]:
+        likeliest = sorted(longer, key=lambda token: -logits[token])
+        for token in likeliest[: _MATCHES_SHOWN - len(exact)]:
             matches.append((yield from _match(decoder, cursor, (token,))))
         return matches
 
     def resume(self, choice: Choice) -> Task[Branch]:
         """Nothing before the hole runs again. Its clauses are read anew, in the fork."""
         branch = self.branch.fork()
-        spec, activation = self.spec, branch.stack[-1]
+        spec, activation = self.opened.spec, branch.stack[-1]
         branch.retry_points = tuple(
             c for c in branch.retry_points if c.number < branch.holes_reached
         )
@@ -77,6 +76,7 @@ class Bookmark:
         opened = stepping.advance(branch)
         if opened is None or opened.spec is not spec:
             raise ConstraintError(f"The program no longer decodes [{spec.name}] at this point.")
+        opened = replace(opened, reply=self.opened.reply)  # its draft and cue are in the prompt
         decoder = filling.open_writer(branch, opened)
         random = np.random.default_rng(branch.run.decoding.seed)
         filling.commit(branch, opened, decoder.filled((yield from choice(decoder, random))))

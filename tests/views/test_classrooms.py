@@ -31,6 +31,7 @@ def test_notebook_7_has_the_tools_through_a_reload(tmp_path):
         notebook.run(0)
         notebook.edit(0, "Rome")
         expect(notebook.cell(0)).to_contain_text("Showing Run 2: CITY edited")
+        expect(notebook.record(0).locator(".lmm-prompt")).to_be_focused()
         notebook.page.keyboard.press("ArrowRight")
         expect(notebook.record(0).locator(".lmm-dock")).to_contain_text("step 1 of")
         saved = json.dumps(notebook.save())
