@@ -345,7 +345,7 @@ def _frames(execution: Execution, watch: Watcher | None) -> Callable[[Progress],
         if watch is None or started < (earliest if progress.found else due):
             return
         if progress.found:
-            watch(progress.branch.result(progress.found[2]))
+            watch(progress.branch.result(progress.found[1].hole))
         elif trace := execution.trace_so_far():
             watch(trace)
         now = time.monotonic()

@@ -56,6 +56,9 @@ def _facts(hole: Hole | None) -> Markup:
 
 
 def _totals(result: Result) -> Content:
-    parts = wording.score(result), wording.counted(len(result.attempts), "attempt")
+    parts = (
+        wording.score(result) * (not result.error),
+        wording.counted(len(result.attempts), "attempt"),
+    )
     totals = " · ".join(filter(None, parts))
     return [faint(totals), note(result.error) if result.error else None]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -40,7 +41,7 @@ def holes(page: Page, attempt: Attempt) -> Markup:
 def _facts(page: Page, attempt: Attempt, hole: Hole) -> list[Content]:
     value = hole.text if hole.ended == "open" else hole.value
     kind = hole.type or ("str" if hole.ended == "open" else type(value).__name__)
-    clause = hole.clause.removeprefix(f"{hole.name}: {hole.type}").removeprefix(" and ")
+    clause = re.sub(rf"^{re.escape(hole.name)}: [\w.]*{re.escape(kind)}( and )?", "", hole.clause)
     is_counted = hole.steps or hole.is_served
     tokens = tag("div", faint(wording.counted(hole.tokens, "token"))) if is_counted else None
     return [

@@ -93,8 +93,15 @@ def _segment(page: Page, attempt: Attempt, segment: Segment, is_plain: bool) -> 
         title = wording.PARTS[segment.kind] + " · added by lmmagic" * segment.is_added
         return _aside(title, segment.text)
     if segment.is_added:
-        return tag("span.lmm-added", segment.text, style=_ADDED, title=segment.source)
+        return _added(attempt, segment)
     return _inserted(segment, is_plain) if segment.kind == "inserted" else segment.text
+
+
+def _added(attempt: Attempt, segment: Text) -> Content:
+    if any(hole.thought and hole.thought.strip() == segment.text.strip() for hole in attempt.holes):
+        return _aside("the model’s draft", segment.text.strip())
+    before, text, after = segment.text.partition(segment.text.strip("\n") or "\n")
+    return [before, tag("span.lmm-added", text, style=_ADDED, title=segment.source), after]
 
 
 def _thought(attempt: Attempt, hole: Hole) -> Markup | None:

@@ -16,6 +16,10 @@ from lmmagic.views.page import Page
 
 PICK = tag("button.lmm-live", "Branch", title="Take this instead, and decode on from it")
 NO_EXPLORER = "To search, branch or edit, run this as a cell of a notebook, or in lmmagic.explore."
+_EFFECTS = (
+    "Explore runs all of the cell’s Python again, and Branch and Edit run it from the hole on. "
+    "They see the notebook’s data as it was then, and undo their changes to it, but not to files."
+)
 _LONGEST_PRINT = 5000
 _KEYS = (("ArrowLeft", "←", "Previous token"), ("ArrowRight", "→", "Next token"))
 
@@ -38,6 +42,7 @@ def dock() -> Markup:
             _form("search", faint("Was it allowed here?"), search, tag("button", "Search")),
             tag("div", data_part="found", aria_live="polite"),
             _form("edit", faint("Edit the hole"), value, tag("button", "Decode on")),
+            faint(_EFFECTS),
             tag("div", data_part="answer", aria_live="polite"),
         ),
     )
@@ -103,28 +108,20 @@ def exploration(
     page: Page, compared: tuple[Variant, Variant] | None, unprotected: Sequence[str]
 ) -> Content:
     """The controls are fetched when they are opened, so that no input is saved with the record."""
-    controls = section(
-        "Explore", "change inputs, temperature or seed", tag("div", data_controls="")
-    )
+    form, effects = tag("div", data_controls=""), tag("div", faint(_EFFECTS))
+    controls = section("Explore", "change inputs, temperature or seed", form, effects)
     comparison = None
     if compared:
         left, right = compared
         sides = side_by_side(page, left.results[0], right.results[0], (left.title, right.title))
         comparison = section("Comparison", "", sides, is_open=True)
     status = tag("div", data_status="", aria_live="polite")
-    effects = tag("div", _effects(unprotected))
-    return [comparison, tag("div.lmm-live", controls, effects, status, hidden="hidden")]
-
-
-def _effects(unprotected: Sequence[str]) -> Markup:
-    changes = [", and so does any change to ", tag("b", ", ".join(unprotected))]
-    return faint(
-        "Branch and Edit run the cell’s Python again from the hole on, and Explore runs it all. "
-        "They see the notebook’s data as it was then, and undo their changes to it. ",
-        "What they write to a file lasts",
-        changes if unprotected else None,
-        ".",
+    names = tag("b", ", ".join(unprotected))
+    lasting = faint(
+        "The tools run the cell’s Python again, and cannot undo a change to ", names, "."
     )
+    live = [controls, tag("div", lasting) if unprotected else None, status]
+    return [comparison, tag("div.lmm-live", live, hidden="hidden")]
 
 
 def controls(inputs: Mapping[str, Any], options: Mapping[str, Any]) -> Markup:

@@ -7,7 +7,7 @@ import pytest
 import lmmagic
 from lmmagic.api.exploration import MAX_RUNS, Explorer, explore
 from lmmagic.views.widgets import AttemptsWidget, HolesWidget, Inspector, MasksWidget, compare
-from tests.support.toys import Toy, noisy, scripted
+from tests.support.toys import Toy, noisy, replier, scripted
 
 PETS = """
 log("start")
@@ -324,7 +324,7 @@ def test_what_cannot_be_put_back_is_named():
     set_up = "import io, re; out = io.StringIO(); big = [0] * 200_000; word = re.compile('a')"
     run, _ = in_notebook(set_up, '"[X]" where len(X) == 1\nout.write(X); big[0] = word')
     assert run.unprotected == ["big", "out"]
-    assert "so does any change to <b>big, out</b>" in Inspector(run).html
+    assert "cannot undo a change to <b>big, out</b>" in Inspector(run).html
 
 
 def test_every_tool_sees_the_data_as_it_was_at_its_place():
@@ -381,3 +381,37 @@ def test_numbers_are_read_as_a_browser_sends_them():
     assert run.shown.title == "Run 2: other n, seed 1000"
     refusal = ask(widget, action="rerun", fields={"input.n": "2", "seed": "1.5"})
     assert "seed is a whole number, not '1.5'" in refusal
+
+
+def test_a_hole_whose_options_were_scored_can_take_another():
+    source = (
+        '"{:user}Which?{:assistant}[T]" where T in ["tea", "milk"]\n"{:user}{T}{:assistant}[R]"'
+    )
+    toy = replier(lambda request: {"Label: tea": 0.75, "Label: milk": 0.25})
+    run = explore(source, model=toy)
+    first, (hole, _) = run.result, run.result.holes
+    assert hole.distribution and not hole.steps and not run.obstacle(hole)
+    with pytest.raises(lmmagic.OptionError, match="scored whole, which --literal turns off"):
+        run.search(hole, 0, "milk")
+    assert ask(Inspector(run), action="edit", at="0.0", fields={"value": "milk"}) == ""
+    assert (run.result.error, run.result.T) == (None, "milk")
+    assert run.result.prompt.split("milk")[0] == first.prompt.split("milk")[0]
+    assert run.result.prompt.count("Label: milk") == 1 and run.result.score < first.score
+    assert run.compared()[0].results[0] is first
+
+
+def test_a_branch_keeps_what_lmmagic_added_and_the_draft():
+    toy = replier(lambda request: ["Two and two is 4.", "Two and two is 4.\n\nAnswer: 4"])
+    run = explore('"{:user}2 + 2?{:assistant}[N: int]"', model=toy, thinking=20)
+    first = run.result
+    run.edit(first.holes[0], "5")
+    assert run.result.prompt == first.prompt[:-1] + "5"
+    assert run.result.holes[0].thought == first.holes[0].thought != ""
+
+
+def test_a_finished_hole_is_streamed(monkeypatch):
+    monkeypatch.setattr("lmmagic.api.exploration.SECONDS_BETWEEN_FRAMES", 0)
+    run, frames = explore('"[X]" where len(X) == 1', model=scripted("a")), []
+    monkeypatch.setattr("time.monotonic", lambda: 0.0)
+    run.edit(run.result.holes[0], "b", frames.append)
+    assert (frames[-1].holes[0].value, run.result.error) == ("b", None)

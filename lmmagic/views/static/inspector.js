@@ -74,7 +74,12 @@
         if (!strip.firstChild.dataset.at.startsWith(`${hole}.`)) continue;
         [...strip.children].sort((a, b) => distance(a) - distance(b))[0].ariaCurrent = "true";
       }
-      const above = token.offsetTop - prompt.scrollTop;
+      reveal(token);
+    }
+
+    function reveal(element) {
+      const prompt = element.closest(".lmm-prompt");
+      const above = element.offsetTop - prompt.scrollTop;
       if (above < 0 || above > prompt.clientHeight - 24) prompt.scrollTop += above - 48;
     }
 
@@ -144,6 +149,9 @@
       const ariaLabel = "The prompt. The arrow keys move from token to token.";
       Object.assign(prompt, { tabIndex: 0, role: "group", ariaLabel });
     }
+    // A long prompt scrolls, and begins at its first hole.
+    const first = root.querySelector(".lmm-prompt .lmm-hole");
+    if (first) reveal(first);
     for (const place of root.querySelectorAll("[data-option]")) {
       const { option, hole } = place.dataset;
       if (hole in chosen && option !== chosen[hole]) place.append(make(pick));
