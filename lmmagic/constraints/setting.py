@@ -15,7 +15,7 @@ class Setting:
     sources: tuple[str, ...] = ()  # what a bare `Span` is copied from
     may_restate: bool = True  # whether an ambiguous value may be asked for again
     # The program's own names, which the quoted annotations of its classes may use.
-    lookup: Callable[[str], Any] = field(default={}.get, compare=False, repr=False)
+    lookup: Callable[[str], Any] = field(default=lambda _: None, compare=False, repr=False)
 
     @classmethod
     def of(

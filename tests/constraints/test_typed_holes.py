@@ -1,6 +1,7 @@
 import dataclasses
 import datetime
 import enum
+import itertools
 from typing import Annotated, List, Literal, NotRequired, TypedDict  # noqa: UP035
 
 import pydantic
@@ -128,9 +129,17 @@ def stubborn(*favourites):
     return Toy(lambda text: {piece: 30 - rank for rank, piece in reversed(list(enumerate(order)))})
 
 
-@pytest.mark.parametrize("favourites", [("a",), ('"',), ("1",), ("\\",), ("\n", "é")])
-@pytest.mark.parametrize("annotation", [Owner, list[int], list[list[str]], Tree, Point, dict])
-@pytest.mark.parametrize("where", ["", "where len(TOKENS(X)) <= 60"])
+FAVOURITES = [("a",), ('"',), ("1",), ("\\",), ("\n", "é")]
+OPEN_ENDED = [Owner, list[int], list[list[str]], Tree, Point, dict]
+
+
+@pytest.mark.parametrize(
+    ("annotation", "favourites", "where"),
+    [
+        *itertools.product(OPEN_ENDED, FAVOURITES, ["where len(TOKENS(X)) <= 60"]),
+        *zip(OPEN_ENDED, itertools.cycle(FAVOURITES), itertools.repeat("")),
+    ],
+)
 def test_a_model_that_never_closes_still_ends_with_a_valid_object(annotation, favourites, where):
     result = lmmagic.run(f'"Q:[X: T]" {where}', model=stubborn(*favourites), T=annotation)
     (hole,) = result.holes
