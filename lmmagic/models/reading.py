@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 from lmmagic.models import hub
 from lmmagic.models.embedding import loading
@@ -44,7 +45,8 @@ def reader(name: str) -> Reader:
     import torch
     from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 
-    folder, local = hub.folder(name), {"local_files_only": True, "trust_remote_code": False}
+    folder = hub.folder(name)
+    local: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
     with loading("reader", name):
         tokenizer = AutoTokenizer.from_pretrained(folder, **local)
         model = AutoModelForQuestionAnswering.from_pretrained(folder, **local).eval()

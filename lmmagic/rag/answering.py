@@ -207,7 +207,7 @@ def _second_opinion(answer: str, question: str, evidence: Evidence) -> str | Non
     located = [(_located(text, question, evidence)[0], m) for text, m in evidence.candidates]
     is_choice = terms.mentions(question, "or")
     fresh = [(t, m) for t, m in located if t and (is_choice or not terms.mentions(question, t))]
-    if not fresh:
+    if not fresh or (not answer and fresh[0][1] <= 0):  # neither of them finds one
         return None
     likely = [text for text, margin in fresh if margin >= fresh[0][1] - _NEARLY_AS_LIKELY]
     is_echo = not is_choice and terms.mentions(question, answer)
@@ -223,11 +223,13 @@ def _located(written: str, question: str, evidence: Evidence) -> tuple[str, list
     is_filler = answer.islower() and not terms.key_words(answer)  # "of", but not "The Who"
     if is_filler or answer.lower() in (*_VERDICTS, "", "found", NOT_FOUND):
         return "", []
-    for text_of in (lambda one: one.text), (lambda one: one.passage.heading):
-        if holding := [one for one in evidence.sentences if terms.mentions(text_of(one), answer)]:
-            spelt = re.search(re.escape(answer), text_of(holding[0]), re.IGNORECASE)
-            is_exact = any(answer in text_of(one) for one in holding)
-            return answer if is_exact or not spelt else spelt[0], holding
+    in_texts = [(one, one.text) for one in evidence.sentences]
+    in_headings = [(one, one.passage.heading) for one in evidence.sentences]
+    for places in in_texts, in_headings:
+        if holding := [(one, text) for one, text in places if terms.mentions(text, answer)]:
+            exact = [one for one, text in holding if answer in text]
+            spelt = re.search(re.escape(answer), holding[0][1], re.IGNORECASE)
+            return (answer, exact) if exact or not spelt else (spelt[0], [holding[0][0]])
     return "", []
 
 

@@ -69,7 +69,8 @@ def _decoded(html: bytes) -> str:
 
 
 def _title(html: bytes) -> str:
-    from bs4 import BeautifulSoup, SoupStrainer
+    from bs4 import BeautifulSoup
+    from bs4.filter import SoupStrainer
 
     titles = BeautifulSoup(_decoded(html), "html.parser", parse_only=SoupStrainer("title"))
     return " ".join(titles.title.get_text().split()) if titles.title else ""
@@ -84,7 +85,10 @@ async def _converted(content: bytes, suffix: str) -> Any:
     settings = xberg.ExtractionConfig(
         output_format="markdown",
         pages=xberg.PageConfig(extract_pages=True),
-        html_options=xberg.ConversionOptions(extract_metadata=False, skip_images=True),
+        # A web page has so many links that their addresses would crowd out its words.
+        html_options=xberg.ConversionOptions(
+            extract_metadata=False, skip_images=True, strip_tags=["a"]
+        ),
         strict_parse=True,
         disable_ocr=True,
         max_archive_depth=0,

@@ -28,7 +28,8 @@ def exact_match(example: Any, prediction: Any, *_: Any, **__: Any) -> float:
 
 
 def f1(example: Any, prediction: Any, *_: Any, **__: Any) -> float:
-    return float(F1(prediction.answer, _answers(example)))
+    """An example whose answer is "" is met by a refusal."""
+    return max(float(F1(prediction.answer, _answers(example))), exact_match(example, prediction))
 
 
 def passage_recall(example: Any, prediction: Any, *_: Any, **__: Any) -> float:

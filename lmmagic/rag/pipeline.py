@@ -6,6 +6,7 @@ import importlib
 import threading
 import warnings
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Literal
 
@@ -15,11 +16,12 @@ from lmmagic import limits, progress
 from lmmagic.arguments import require_number
 from lmmagic.errors import OptionError
 from lmmagic.models.reading import DEFAULT_READER, DEFAULT_RERANKER, Reader, Reranker
-from lmmagic.rag import retrieval
+from lmmagic.rag import retrieval, terms
 from lmmagic.rag.answering import EVIDENCE_WORDS, MIN_SUPPORT, Answerer
 from lmmagic.rag.extraction import MetadataExtractor
+from lmmagic.rag.filters import listed
 from lmmagic.rag.queries import QueryRewriter, SubQueryGenerator
-from lmmagic.rag.records import Fallback, Searchable
+from lmmagic.rag.records import Fallback, Passage, Searchable
 from lmmagic.rag.stage import Stage
 
 EXPANSIONS = ("auto", "always", "never")
@@ -128,7 +130,8 @@ class Pipeline(Stage):
         def rank() -> None:
             found.searches = searching.searches()
             found.passages = retrieval.fused(found.searches, self.k)
-            found.evidence = self.answerer.evidence(found.passages, relevance)
+            labelled = [_labelled(passage, found.metadata) for passage in found.passages]
+            found.evidence = self.answerer.evidence(labelled, relevance)
 
         found.skipped[3] = "no schema"
         if self.extractor:
@@ -183,8 +186,10 @@ class Pipeline(Stage):
         answered = _noted(5, self.answerer(**given), found)
         if answered.fallback:
             warnings.warn(f"The pipeline has no answer. {answered.fallback}", stacklevel=2)
-        for name in "answer", "answered", "citations", "reasoning", "overruled":
+        for name in "answer", "answered", "reasoning", "overruled":
             found[name] = answered[name]
+        stored = {passage.id: passage for passage in found.passages}
+        found.citations = [replace(stored[one.id], spans=one.spans) for one in answered.citations]
 
     def load_state(self, state: dict[str, Any], **options: Any) -> None:
         """DSPy matches saved fields by position, and a saved answer stage may have more of them."""
@@ -194,6 +199,14 @@ class Pipeline(Stage):
                 signature = {**saved["signature"], "fields": [*fields[:2], fields[3]]}
                 state = {**state, name: {**saved, "signature": signature}}
         super().load_state(state, **options)
+
+
+def _labelled(passage: Passage, filters: list[dict[str, Any]]) -> Passage:
+    """With the metadata that the question asks about, which its text need not repeat."""
+    asked = dict.fromkeys(key for one in filters for key in one if key in passage.metadata)
+    values = {key: ", ".join(map(str, listed(passage.metadata[key]))) for key in asked}
+    labels = [f"{k}: {v}" for k, v in values.items() if not terms.mentions(str(passage), v)]
+    return replace(passage, headings=(*passage.headings, *labels))
 
 
 def _noted(stage: int, output: Any, found: Prediction) -> Any:

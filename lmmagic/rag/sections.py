@@ -110,7 +110,5 @@ def _plain(node: Any) -> str:
         return str(node.content) if node.token else ""
     text = "".join(map(_plain, node.children))
     address = str(node.attrs.get("href", "")) if node.type == "link" else ""
-    # An address is worth keeping where the link's own words do not say what it is.
-    return (
-        f"{text} ({address})" if text.lower() in ("here", "link", "this link") and address else text
-    )
+    is_outside = "://" in address and "://" not in text
+    return f"{text} ({address})" if is_outside else text

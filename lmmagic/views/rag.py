@@ -34,6 +34,7 @@ _ORIGINS = {
     "reranker": "all of the above, put in order by a model that reads each with the question",
     "link": "a second search, for the names in a best passage",
 }
+_SUPPORT = " Support is how surely the chosen sentences hold some answer to the question."
 _SHOWN = "text-decoration:underline dotted;text-underline-offset:3px"
 
 Span = tuple[int, int]
@@ -116,7 +117,7 @@ def _retrieval(prediction: Any, numbers: Mapping[str, int]) -> Content:
         ),
         table(["", "Score", "Passage", ""], passages),
         _legend(
-            "Score adds up a passage's ranks in the searches. Open a passage to see the sentences "
+            "Score grows with a passage's rank in each search. Open a passage to see the sentences "
             "that were ",
             tag("span", "chosen for the model", style=_SHOWN),
             ".",
@@ -139,7 +140,8 @@ def _support(prediction: Any) -> str:
 
 def _answer(prediction: Any, numbers: Mapping[str, int]) -> Content:
     if not prediction.answered:
-        return tag("div", badge("not found", AMBER), " ", prediction.reasoning)
+        why = tag("div", badge("not found", AMBER), " ", prediction.reasoning)
+        return [why, _support(prediction) and _legend(_SUPPORT)]
     sources = " ".join(f"[{numbers[passage.id]}]" for passage in prediction.citations)
     quotes = (
         tag(
@@ -163,7 +165,9 @@ def _answer(prediction: Any, numbers: Mapping[str, int]) -> Content:
         quotes,
         overruled,
         _legend(
-            _marked("Highlighted"), " words are copied from the passage, and bear the answer out."
+            _marked("Highlighted"),
+            " words are the passage's own, on which the answer rests.",
+            _SUPPORT * bool(_support(prediction)),
         ),
     ]
 

@@ -177,10 +177,14 @@ def test_pages_and_slides_are_numbered_and_headings_run_on(saved):
 
 
 def test_markdown_keeps_its_words(saved):
-    text = "---\nby: Ada\n---\n# Use\n```\n# no heading\n```\n| Option | Use |\n|-|-|\n| `-d` | Dry run |\n\n2. Give <name>."
+    text = "---\nby: Ada\n---\n# Use\n```\n# no heading\n```\n| Option | Use |\n|-|-|\n| `-d` | Dry run |\n\n2. Give <name> [us](https://example.org)."
     assert places(saved("a.md", text)) == [
         ("by: Ada", (), None),
-        ("# no heading\nOption: -d; Use: Dry run\n2. Give <name>.", ("Use",), None),
+        (
+            "# no heading\nOption: -d; Use: Dry run\n2. Give <name> us (https://example.org).",
+            ("Use",),
+            None,
+        ),
     ]
 
 

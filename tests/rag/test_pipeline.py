@@ -212,6 +212,12 @@ def test_a_yes_or_no_cites_each_passage_that_it_needs(store):
     assert "Nosferatu" not in " ".join(found.evidence.context)
 
 
+def test_a_question_about_metadata_is_answered_from_it(store):
+    found = ask(Gated(store, SCHEMA), "Which novel is from 1815?", the_year="1815", answer="Emma")
+    assert found.evidence.context[0] == "Emma > year: 1815: Emma is a novel by Jane Austen."
+    assert (found.citations, found.citations[0].place) == (found.passages[:1], "Emma")
+
+
 def test_a_stage_runs_only_when_it_may_help(store):
     def asked(pipeline, question):
         with dspy.context(lm=(lm := hosted(answer="Stoker"))):
@@ -233,6 +239,8 @@ def test_a_stage_runs_only_when_it_may_help(store):
         ("Steventon", [("Dublin", 5), ("Steventon", 1)], "Dublin", "Steventon"),
         ("Steventon", [("Dublin", 5), ("in Steventon", 4)], "Steventon", None),
         ("Dracula", [("Dracula", 5), ("Dublin", 4)], "Dublin", "Dracula"),
+        ("not found", [("Dublin", 1)], "Dublin", "not found"),
+        ("not found", [("Dublin", -1)], "", None),
     ],
 )
 def test_the_reader_overrules_an_unlikely_phrase(store, written, candidates, answer, overruled):
@@ -240,7 +248,7 @@ def test_the_reader_overrules_an_unlikely_phrase(store, written, candidates, ans
     pipeline.answerer.respond.forward = lambda **inputs: dspy.Prediction(answer=written)
     found = pipeline(QUESTION)
     assert (found.answer, found.overruled) == (answer, overruled)
-    assert answer in found.citations[0].quote
+    assert answer in found.reasoning and found.answered == bool(answer)
 
 
 def test_a_mask_keeps_the_demonstrations_out_of_the_answer(store):
@@ -510,6 +518,7 @@ def test_metrics():
         metrics.exact_match(example, found) == 1 and metrics.passage_recall(example, found) == 0.5
     )
     assert metrics.f1({"answer": "Dublin"}, found) == pytest.approx(0.4)
+    assert [metrics.f1({"answer": a}, dspy.Prediction(answer="")) for a in ("", "x")] == [1, 0]
     judge = metrics.Judge(
         hosted(verdict=lambda given: "yes" in given.get("statement", given.get("text")))
     )
