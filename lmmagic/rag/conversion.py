@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import unicodedata
 import warnings
-from codecs import BOM_UTF8
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,11 @@ MEDIA_TYPES = {
     ".rst": "text/x-rst",
 }
 HTML = (".html", ".htm")
+_BINARY = (".pdf", ".docx", ".pptx")
 PLAIN = (".rst",)  # these do not declare their encoding, so the caller decodes them
+# Where xberg composes an accent, it gives the document as plain text. Its pages stay Markdown.
+_MARKUP_LOST = "the rendering was discarded"
+_TOO_SHORT_TO_CHECK = "the check did not run"  # said of every short PDF
 _PDF_TRAILER = 4096  # bytes
 
 
@@ -42,10 +46,13 @@ def pages(path: Path, text: str | None = None) -> list[Page]:
     except (RuntimeError, ValueError) as error:
         reason = str(error).rstrip(".")
         raise DocumentError(f"{path} is damaged, or locked by a password ({reason}).") from None
-    for warning in document.processing_warnings:
-        if "the check did not run" not in warning.message:  # said of every short PDF
-            warnings.warn(f"{path}: {warning.message}", stacklevel=2)
+    messages = [warning.message for warning in document.processing_warnings]
+    for message in messages:
+        if _MARKUP_LOST not in message and _TOO_SHORT_TO_CHECK not in message:
+            warnings.warn(f"{path}: {message}", stacklevel=2)
     found: list[Page] = [(None, document.content)]
+    if document.pages and any(_MARKUP_LOST in message for message in messages):
+        found = [(None, page.content) for page in document.pages]
     if suffix in (".pdf", ".pptx"):
         numbered = document.pages or ()
         found = [(p.page_number, f"{p.content}\n\n{p.speaker_notes or ''}") for p in numbered]
@@ -80,7 +87,9 @@ async def _converted(content: bytes, suffix: str) -> Any:
     """It is given bytes, never an address, and nothing that would download a model is on."""
     import xberg
 
-    content = _decoded(content).encode() if suffix in HTML else content.removeprefix(BOM_UTF8)
+    if suffix not in _BINARY:
+        text = _decoded(content) if suffix in HTML else content.decode("utf-8-sig")
+        content = unicodedata.normalize("NFC", text).encode()
     given = xberg.ExtractInput(kind="bytes", bytes=content, mime_type=MEDIA_TYPES[suffix])
     settings = xberg.ExtractionConfig(
         output_format="markdown",
