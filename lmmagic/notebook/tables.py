@@ -25,6 +25,7 @@ from lmmagic.views.tables.sheets import Sheet
 
 MAX_LIVE_TABLES = 8
 SECONDS_BETWEEN_FRAMES = 0.4
+_FRAMES_SAVED_UP = 16  # during a pause, since slow rows end in bursts and the last must show
 
 _links: deque[Any] = deque()
 
@@ -73,9 +74,9 @@ def _filling_in(display: Display, progress: TableProgress) -> Iterator[Watch]:
 
     def watch() -> None:
         nonlocal due
-        if display.streams and time.monotonic() >= due:
+        if display.streams and (now := time.monotonic()) >= due:
             display.show(card.pace(progress), card.streaming(progress))
-            due = time.monotonic() + SECONDS_BETWEEN_FRAMES
+            due = max(due, now - _FRAMES_SAVED_UP * SECONDS_BETWEEN_FRAMES) + SECONDS_BETWEEN_FRAMES
 
     if display.streams and display.is_live:  # the first row may take a while
         display.show(card.pace(progress), card.streaming(progress))

@@ -11,19 +11,24 @@ from contextlib import AbstractContextManager
 from lmmagic.tables.table import Table
 
 _RECENT_ROWS = 10
+_WAVE = 16  # rows that run at once
 
 
 class TableProgress:
     def __init__(self, table: Table) -> None:
         self.table, self.labels = table, table.labels
-        self.done = self.reused = 0
+        self.done = self._computed = 0
+        self._first_wave = 0.0  # when it ended
         self.flags: Counter[str] = Counter()
         self.recent: deque[int] = deque(maxlen=_RECENT_ROWS)  # positions
         self._started = time.perf_counter()
 
     def count(self, position: int) -> None:
         row = self.table.rows[position]
-        self.done, self.reused = self.done + 1, self.reused + row.reused
+        self.done += 1
+        if not row.reused and (row.generated_tokens or not row.error):  # the others took no time
+            self._computed += 1
+            self._first_wave = self.seconds if self._computed == _WAVE else self._first_wave
         self.flags.update(row.flags)
         self.recent.append(position)
 
@@ -33,11 +38,13 @@ class TableProgress:
 
     @property
     def seconds_left(self) -> float | None:
-        """Rows from a checkpoint, and rows that failed at once, say nothing of the pace."""
-        computed = self.done - self.reused
-        if computed <= self.flags["failed"]:
+        """None until the first wave of rows has ended, since they all began together."""
+        if self._computed < _WAVE:
             return None
-        return self.seconds / computed * (len(self.table.rows) - self.done)
+        pace = self.seconds / self._computed
+        if self._computed >= 2 * _WAVE:  # without the model's loading, and the shared prefill
+            pace = (self.seconds - self._first_wave) / (self._computed - _WAVE)
+        return pace * (len(self.table.rows) - self.done)
 
 
 Watch = Callable[[], None]  # called after each row

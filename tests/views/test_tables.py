@@ -126,3 +126,15 @@ def test_a_modules_answer_stands_beside_the_expected_one():
 def test_over_takes_an_expression(line, rows):
     options = parse_options("lmql", line)
     assert (options.NAME, options.over, options.out, options.seed) == ("q", rows, "b", None)
+
+
+def test_the_time_left_leaves_out_the_start(monkeypatch):
+    from lmmagic.tables.progress import TableProgress
+
+    progress = TableProgress(lmmagic.query("return n").map([{"n": n} for n in range(100)]))
+    estimates = []
+    for position in range(48):  # a minute to load, and then 16 rows in each 8 seconds
+        monkeypatch.setattr(TableProgress, "seconds", 68 + position // 16 * 8)
+        progress.count(position)
+        estimates.append(progress.seconds_left)
+    assert estimates[14] is None and estimates[47] == 26

@@ -87,8 +87,10 @@ class Sheet:
         def held(position: int) -> Any:
             return self.rows[position].inputs.get(name)
 
+        is_prose = any(len(as_text(held(position))) > 60 for position in self._sampled[:50])
+        kind = "prose" if is_prose else "input"
         return Column(
-            str(name), lambda p: cells.text(held(p)), lambda p: cells.sort_key(held(p)), "input"
+            str(name), lambda p: cells.text(held(p)), lambda p: cells.sort_key(held(p)), kind
         )
 
     def _references(self) -> Iterator[Column]:
