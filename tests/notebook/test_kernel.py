@@ -132,7 +132,7 @@ def test_an_interrupted_batch_keeps_its_rows(kernel):
     kernel.run("rows = [{'size': 1}, {'size': 2000}]")
     cell = '%%lmql --over rows --out kept\nimport time\ntime.sleep(0.2)\n"A[X]" where len(TOKENS(X)) == size'
     kernel.run("lmmagic = __import__('lmmagic'); lmmagic.model()")
-    assert "finished rows are kept" in kernel.run(cell, interrupt_after_updates=1).error
+    assert "finished rows are kept" in kernel.run(cell, interrupt_after_updates=2).error
     assert kernel.value("[type(row).__name__ for row in kept]") == "['Result', 'Interrupted']"
 
 
