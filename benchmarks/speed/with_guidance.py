@@ -20,7 +20,9 @@ class Engine:
     def __init__(self, model: str) -> None:
         quiet = {"echo": False, "enable_monitoring": False}
         if model.endswith(".gguf"):  # by default it would decode on half of the cores
-            self._model = models.LlamaCpp(model, n_ctx=2048, n_threads=os.cpu_count(), **quiet)
+            cores = int(os.environ.get("OMP_NUM_THREADS") or len(os.sched_getaffinity(0)))
+            threads = {"n_threads": cores, "n_threads_batch": cores}
+            self._model = models.LlamaCpp(model, n_ctx=2048, **threads, **quiet)
         else:
             self._model = models.Transformers(model, **quiet)
 
