@@ -35,13 +35,14 @@ _MATRIX_LABELS, _CONFUSIONS, _FIELDS = 12, 8, 40
 def summary(sheet: Sheet) -> Content:
     shown = sheet.shown
     rows = wording.counted(len(sheet.rows), "row")
-    notes = [_notes(one) for one in sheet.tables.values()]
     if isinstance(shown, Comparison):
+        notes = [_troubles(one, f"{name}: ") for name, one in sheet.tables.items()]
         return [tag("div", tag("b", f"Comparison on {rows}")), _comparison(sheet, shown), notes]
     is_evaluation = isinstance(shown, Evaluation)
     title = f"Evaluation of {shown.name}" if is_evaluation else shown.name
     heading = tag("div", tag("b", title), " ", faint(" · ".join([rows, *_costs(shown)])))
-    return [heading, _evaluation(shown) if isinstance(shown, Evaluation) else None, notes]
+    scores = _evaluation(shown) if isinstance(shown, Evaluation) else None
+    return [heading, scores, _troubles(shown), map(note, shown.heading.notes)]
 
 
 def duration(seconds: float) -> str:
@@ -60,14 +61,17 @@ def _costs(shown: Table) -> Iterator[str]:
         yield f"{reused:,} from the checkpoint"
 
 
-def _notes(shown: Table) -> Content:
+def _troubles(shown: Table, whose: str = "") -> Content:
     left = sum(not row.is_finished for row in shown.rows)
-    stopped = [f"Interrupted, with {wording.counted(left, 'row')} not run."] * bool(left)
+    stopped = [f"{whose}Interrupted, with {wording.counted(left, 'row')} not run."] * bool(left)
     errors = Counter(row.error for row in shown.rows if row.error)
     common = [(error, count) for error, count in errors.most_common(2) if count > 1]
     return [
-        map(note, [*stopped, *shown.heading.notes]),
-        [note(f"{n:,} rows: ", wording.brief(error, 400), colour=RED) for error, n in common],
+        map(note, stopped),
+        [
+            note(f"{whose}{n:,} rows: ", wording.brief(error, 400), colour=RED)
+            for error, n in common
+        ],
     ]
 
 
