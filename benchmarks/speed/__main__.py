@@ -20,7 +20,6 @@ from typing import Any, NamedTuple
 import psutil
 
 from benchmarks.speed.jobs import TITLES, inputs
-from lmmagic.models import hub
 from lmmagic.models.registry import DEFAULT_MODEL
 from tests.support.gguf_maker import gguf_of
 
@@ -30,6 +29,7 @@ PEERS = {
     "lmql": ["lmql==0.7.3", "transformers==4.44.*", "torch", "accelerate"],
 }
 SMOLLM2 = "HuggingFaceTB/SmolLM2-360M-Instruct"  # LMQL's transformers predates Granite
+SMOLLM2_START = "<|im_start|>"
 
 
 class Engine(NamedTuple):
@@ -84,8 +84,7 @@ class Worker:
         module = f"benchmarks.speed.with_{engine.library}"
         settings = [gguf_of(engine.model, engine.gguf) if engine.gguf else engine.model]
         if engine.library == "lmmagic":
-            tokenizer = Path(hub.folder(engine.model), "tokenizer_config.json")
-            settings += [json.loads(tokenizer.read_bytes())["bos_token"], engine.dtype]
+            settings += [SMOLLM2_START if engine.model == SMOLLM2 else "", engine.dtype]
         self._command = [python_of(engine.library), "-W", "ignore", "-m", module, *settings]
         self._start()
 

@@ -23,6 +23,8 @@ class Engine:
             cores = int(os.environ.get("OMP_NUM_THREADS") or len(os.sched_getaffinity(0)))
             threads = {"n_threads": cores, "n_threads_batch": cores}
             self._model = models.LlamaCpp(model, n_ctx=2048, **threads, **quiet)
+            # It would add Granite's start token, after which that model only repeats a word.
+            self._model._interpreter.engine.tokenizer._bos_token_id = None
         else:
             self._model = models.Transformers(model, **quiet)
 

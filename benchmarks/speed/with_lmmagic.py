@@ -17,7 +17,7 @@ class Engine(programs.PlainJobs):
         self._start_token = start_token
 
     def _started(self, source: str) -> str:
-        """The peers begin with the start token. With one prompt, all write much the same text."""
+        """With the start token that the peers add, so that all write much the same text."""
         return re.sub("([\"'])", rf"\1{self._start_token}", source, count=1)
 
     def _values(self, source: str, **inputs: Any) -> Any:
