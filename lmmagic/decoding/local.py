@@ -50,7 +50,7 @@ class LocalWriter(Writer):
         known = shared_length(self.prompt, blank.billed)
         self.session.usage.billable_tokens += len(self.prompt) - known
         self._drafter: Drafter = self.session.model.memory().setdefault(Drafter, Drafter())
-        self._unread: int | None = known if self.session.usage.computed_tokens else 0
+        self._unread: int | None = known if session.has_read_prompt else 0
         self._uncounted = self.context  # until the first prediction shows what the cache held
         self.report(self.start)
 
@@ -80,7 +80,7 @@ class LocalWriter(Writer):
             return filter(None, [self._fast_forward(cursor, int(tokens.argmax()), mask)])
         if self._unread is not None:
             self._drafter.read(self.prompt, self._unread)
-            self._unread = None
+            self._unread, self.session.has_read_prompt = None, True
         request = self._request(cursor)
         prompt, self._uncounted = self._uncounted, ()
         ((logits,),) = yield from self.session.predict([request], prompt)

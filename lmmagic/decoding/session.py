@@ -31,6 +31,7 @@ class Session:
     usage: Usage = field(default_factory=Usage)
     examples: Examples | None = None
     cut_unasked: set[str] = field(default_factory=set)  # holes cut by no limit of the program's
+    has_read_prompt: bool = False  # for drafts, which then need only what each later hole adds
     _deferred: list[tuple[Tokens, Callable[[Logits], object]]] = field(default_factory=list)
 
     @cached_property

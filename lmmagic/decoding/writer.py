@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lmmagic import limits
-from lmmagic.constraints.atoms import Options, Shape
+from lmmagic.constraints.atoms import Options, Shape, Viewed
 from lmmagic.constraints.conditions import Predicate
 from lmmagic.constraints.constraint import Restatement
 from lmmagic.constraints.grammars import ContextFree
@@ -133,13 +133,25 @@ class Writer:
             following = replace(following, matcher=matcher, notes=notes)
             if not matcher.allows(following.tokens, following.count):
                 return None
-        if constraint.is_dead_end(text, following.tokens_for):
+        if constraint.is_dead_end(text, following.tokens_for) or self._stalls(cursor, text):
             return None
         return following if text == cursor.text or constraint.condition.viable(text) else None
+
+    def _stalls(self, cursor: Cursor, text: str) -> bool:
+        """Whether it adds banned white space, which a mask misses if that takes several tokens."""
+        views = (part for part in self.constraint.required if isinstance(part, Viewed))
+        bans = (view.banned(cursor.text, self.vocabulary) for view in views)
+        return text != cursor.text and text.isspace() and any(ban is not None for ban in bans)
 
     def finish(self, cursor: Cursor, reason: Ending, step: Step | None = None) -> Cursor:
         ended = replace(cursor, parent=cursor, choice=END, step=step, runner_up=None)
         return self.judged(ended, reason)
+
+    def whole(self, text: str) -> Cursor | None:
+        """A text of our own choosing as the value, if it is valid."""
+        written = self.write(self.start, text)
+        value = written and (written if written.verdict else self.finish(written, "constraint"))
+        return value if value and value.verdict == "valid" else None
 
     def judged(self, cursor: Cursor, reason: Ending) -> Cursor:
         """Every value passes through here, whatever the masks said of it."""

@@ -8,13 +8,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lmmagic.decoding.cursor import Cursor
+from lmmagic.decoding.cursor import END, Cursor
 from lmmagic.decoding.decode_loop import decode
 from lmmagic.decoding.recovery.required_phrases import ranked, with_phrases
 from lmmagic.decoding.recovery.sentence_endings import at_sentence_end
 from lmmagic.decoding.sampling import paired
 from lmmagic.decoding.scheduler import Task, together
 from lmmagic.decoding.writer import Writer
+from lmmagic.models.protocol import Tokens
 
 MAX_CANDIDATES = 200
 MAX_EXTRA_TOKENS = 768
@@ -31,17 +32,31 @@ class Backtracking:
         self._tokens = 0
         self._tried: defaultdict[Cursor, set[int | None]] = defaultdict(set)
         self._frontier: dict[Cursor, float] = {}
+        self._reached: dict[tuple[bytes, int, bool], Tokens] = {}  # each text's first spelling
         self._learn(first)
 
+    def _key(self, cursor: Cursor) -> tuple[bytes, int, bool]:
+        counts_tokens = len(self._writer.constraint.token_ranges) > 1
+        return cursor.data, cursor.count * counts_tokens, cursor.choice == END
+
+    def _new(self, cursor: Cursor, successors: Iterator[Cursor]) -> Cursor | None:
+        """The best step to a text that no other spelling has reached: a text has many."""
+        return next(
+            (c for c in successors if self._reached.get(self._key(c), c.tokens) == c.tokens), None
+        )
+
     def _learn(self, ended: Cursor) -> int:
-        """Note each new choice on the way to this cursor. Returns how many there were."""
-        for new, cursor in enumerate(ended.lineage()):
+        """Note each new choice on the way to this cursor. Returns how many took a forward pass."""
+        new = 0
+        for cursor in ended.lineage():
             if cursor.parent is None or cursor.choice in self._tried[cursor.parent]:
-                return new
+                break
+            new += not (cursor.step and cursor.step.forced)
             self._tried[cursor.parent].add(cursor.choice)
+            self._reached.setdefault(self._key(cursor), cursor.tokens)
             if cursor.runner_up is not None:
                 self._frontier[cursor.parent] = cursor.runner_up
-        return 0
+        return new
 
     def _deviation(self) -> Task[Cursor | None]:
         """One step that differs from all those taken at its point so far."""
@@ -53,7 +68,7 @@ class Backtracking:
                 point = min(self._frontier, key=lambda c: (c.count, self._frontier[c]))
             del self._frontier[point]
             successors = yield from self._writer.successors(point, self._random, self._tried[point])
-            if other := next(successors, None):
+            if other := self._new(point, successors):
                 self._writer.take(other)
                 self._tokens += self._learn(other)
                 self.count += 1
@@ -63,7 +78,7 @@ class Backtracking:
     def next(self) -> Task[Cursor | None]:
         if (other := (yield from self._deviation())) is None:
             return None
-        ended = yield from decode(self._writer, other, self._random)
+        ended = yield from decode(self._writer, other, self._random, self._new)
         self._tokens += self._learn(ended)
         return ended
 

@@ -7,6 +7,7 @@ import numpy as np
 from lmmagic.decoding.cursor import Cursor
 from lmmagic.decoding.recovery.backtracking import MAX_EXTRA_TOKENS, Backtracking, shortened
 from lmmagic.decoding.recovery.closing import close_within_budget, is_unfinished
+from lmmagic.decoding.recovery.listed import listed_value
 from lmmagic.decoding.recovery.required_phrases import with_phrases
 from lmmagic.decoding.recovery.sentence_endings import last_sentence
 from lmmagic.decoding.recovery.stops import past_stops
@@ -70,6 +71,8 @@ def first_valid(writer: Writer, failed: Cursor, random: np.random.Generator) -> 
                 cursor if is_beginning else cursor.noted(f"{found}, after {failed.brief} failed.")
             )
         cursor = yield from candidates.next()
+    if writer.can_continue and (listed := (yield from listed_value(writer))):
+        return listed.noted(f"Found by checking each possible value, after {failed.brief} failed.")
     for value in writer.rejected:
         if beginning := last_sentence(writer, value):
             return beginning
@@ -83,20 +86,22 @@ def best_candidate(writer: Writer, first: Cursor, random: np.random.Generator) -
     candidates, batch = _candidates(writer, random, first), [first]
     tested: list[tuple[int, Cursor]] = []  # with how many tests each failed
     started = writer.generated
-    for _ in range(_MAX_BATCHES):
+    for number in range(_MAX_BATCHES + 1):
         for value in batch:
             if value.verdict == "valid" and value.text.strip() not in seen:
                 seen.add(value.text.strip())
                 tested.append((sum(not test(value.text) for test in tests), value))
                 if not tested[-1][0]:
-                    return _best_tested(tested)
+                    return _best_tested(writer, tested, first)
         is_costly = writer.generated - started > _CHEAP_TOKENS and candidates.count > _BATCH
-        if len(tested) >= MAX_TESTED or (tested and is_costly):
+        if number == _MAX_BATCHES or len(tested) >= MAX_TESTED or (tested and is_costly):
             break
         batch = yield from candidates.batch(_BATCH if tests else 1)
-    return _best_tested(tested) if tested else first
+    return _best_tested(writer, tested, first) if tested else first
 
 
-def _best_tested(tested: list[tuple[int, Cursor]]) -> Cursor:
+def _best_tested(writer: Writer, tested: list[tuple[int, Cursor]], first: Cursor) -> Cursor:
     _, best = min(tested, key=lambda pair: pair[0])
+    if first.text.strip() in map(str.strip, writer.blank.avoid):
+        best = best.noted(f"Avoided {first.brief}, which had already failed.")
     return best.noted(f"The best of {len(tested)} candidates.") if tested[1:] else best

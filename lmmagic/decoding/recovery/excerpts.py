@@ -41,9 +41,7 @@ def excerpt(writer: Writer, masked: Cursor) -> Task[Cursor | None]:
         and (tokens := writer.spelling(writer.start, text))
     ]
     for _, text, _ in (yield from likeliest(writer, places, lambda _: 0)):
-        written = writer.write(writer.start, text)
-        value = written and (written if written.verdict else writer.finish(written, "constraint"))
-        if value and value.verdict == "valid":
+        if value := writer.whole(text):
             return value.noted("Taken from the value that was too long.")
     return None
 

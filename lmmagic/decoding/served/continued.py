@@ -11,7 +11,7 @@ import re
 from dataclasses import replace
 
 from lmmagic.constraints import gbnf
-from lmmagic.constraints.atoms import Shape, Viewed
+from lmmagic.constraints.atoms import Shape
 from lmmagic.constraints.hole_types import Typed
 from lmmagic.constraints.vocabulary import END_BYTE
 from lmmagic.decoding.blank import Blank
@@ -99,10 +99,3 @@ class CompletingWriter(ServedWriter):
             words = WORDS.findall(text) if count - cursor.count > 1 else filter(None, [text])
             answer.words += ((word, count) for word in words)
         return None
-
-    def _extended(self, cursor: Cursor, text: str, count: int) -> Cursor | None:
-        """A model that likes none of the values would else put off choosing for ever."""
-        views = (part for part in self.constraint.required if isinstance(part, Viewed))
-        bans = (view.banned(cursor.text, self.vocabulary) for view in views)
-        is_stalling = text.isspace() and any(ban is not None for ban in bans)
-        return None if is_stalling else super()._extended(cursor, text, count)
