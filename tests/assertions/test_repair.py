@@ -301,7 +301,8 @@ def test_a_repair_keeps_an_ending_that_is_the_models_own():
 
 def test_a_repair_leaves_a_loop():
     toy = scripted("Q:We met Ann, " + "and Bob, " * 30)
-    result = lmmagic.run('"Q:[T]"\nassert len(T) < 200', model=toy, retries=1)
+    source = '"Q:[T]" where len(TOKENS(T)) < 250\nassert len(T) < 200'
+    result = lmmagic.run(source, model=toy, retries=1)
     assert result.variables["T"].endswith(".") and result.variables["T"].count("Bob") < 2
 
 

@@ -1,1 +1,1 @@
-"""Holes that a server writes, in whole stretches of text where a kernel picks tokens."""
+"""Holes that a server writes, followed word by word where a kernel picks tokens."""
