@@ -294,6 +294,7 @@ def test_model_written_arguments_are_never_evaluated(tmp_path):
             calc(expression)
     assert not path.exists()
     assert (calc("2 ^ 3 × $1.5 ="), calc("0.1 + 0.2"), calc("-7 // 2")) == (12, 0.3, -4)
+    assert list(map(calc, ["12% of 650", "80 * (1 - 25%)", "17 % 5", "17%-5"])) == [78, 60, 2, -3]
 
 
 def test_fetch_and_wiki_against_a_local_server(monkeypatch):

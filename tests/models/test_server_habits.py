@@ -99,3 +99,11 @@ def test_vllm_s_reasoning_parser_finds_the_thought_closed_or_is_named(serve):
     assert holes(CHOICE, server.url)["X"] in ("yes", "no")
     with pytest.raises(ConstraintError, match="--reasoning-parser"):
         holes('"Well? [X]" where X in ["yes", "no"]', server.url)
+
+
+def test_vllm_stops_at_the_special_token_that_ends_a_thought(serve):
+    server = serve(toy := scripted("a", pieces=["<|end|>"]), "vllm")
+    server.template = TEMPLATES["channels"]
+    lmmagic.run(FREE, model=server.url, thinking=4)
+    assert server.asked[0]["prompt"].endswith("<|channel|>analysis<|message|>")
+    assert server.asked[0]["stop_token_ids"] == toy.encode(b"<|end|>")

@@ -6,6 +6,7 @@ import ast
 import json
 import math
 import operator
+import re
 import urllib.parse
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,7 @@ from lmmagic.lmql import http
 
 WIKIPEDIA_API = "https://en.wikipedia.org/w/api.php"
 _MAX_DIGITS = 1000
+_PERCENT = re.compile(r"([\d.]{1,40}) ?%(?:( of\b)|(?! *[-+]?[\w(.]))")  # and not a remainder
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -35,6 +37,7 @@ def calc(expression: str) -> int | float:
     Result: 84
     """
     text = str(expression).translate(str.maketrans("×÷−", "*/-", "$")).replace("^", "**")
+    text = _PERCENT.sub(lambda found: f"({found[1]} / 100){' *' * bool(found[2])}", text)
     try:
         value = _evaluate(ast.parse(text.strip().removesuffix("="), mode="eval").body)
     except (SyntaxError, RecursionError, MemoryError, TypeError):

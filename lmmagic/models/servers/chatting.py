@@ -67,9 +67,9 @@ class ChatServer(Server):
         if schema:
             described = {"name": "value", "schema": schema, "strict": _is_strict(schema)}
             body["response_format"] = {"type": "json_schema", "json_schema": described}
-        for field in list(body.keys() - _NEEDED):
-            if not self._refused.isdisjoint([(field, ""), (field, repr(body[field]))]):
-                yield _leave_out(field, body)
+        for name in sorted(body.keys() - _NEEDED):
+            if not self._refused.isdisjoint([(name, ""), (name, repr(body[name]))]):
+                yield _leave_out(name, body)
         suspects: set[tuple[str, str]] = set()
         while True:
             try:

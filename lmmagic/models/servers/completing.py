@@ -186,6 +186,8 @@ class VLLM(CompletingServer):
         fields = asdict(sampling) | {"prompt": prompt, "add_special_tokens": not is_chat}
         fields["stream_options"] = {"include_usage": True, "continuous_usage_stats": True}
         fields |= {"structured_outputs": {"grammar": grammar}} if grammar else {}
+        if "|" in self.encoder.thought_end:  # a special token, which it would leave out of the text
+            fields["stop_token_ids"] = self.tokenize(self.encoder.thought_end, False)[-1:]
         return self._write("/completions", fields)
 
     def _tokenize(self, text: str, has_start: bool) -> _Tokens:
