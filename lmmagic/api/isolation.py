@@ -143,8 +143,8 @@ class DataSnapshot:
                 return ()
         if (is_users or type(value) is types.SimpleNamespace) and hasattr(value, "__dict__"):
             return vars(value), type(value)
-        is_immutable = type(value).__hash__ not in (None, object.__hash__)  # as a date is
-        return () if is_immutable else None
+        hashing: object = type(value).__hash__  # an immutable, such as a date, has its own
+        return None if hashing in (None, object.__hash__) else ()
 
 
 def global_names(code: types.CodeType) -> set[str]:

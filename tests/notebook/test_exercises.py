@@ -1,5 +1,6 @@
 """The tool for exercises, and the lessons' checks on several right and several wrong answers."""
 
+import ast
 import os
 import re
 
@@ -166,16 +167,18 @@ def test_each_check_tells_right_answers_from_wrong_ones(kernel, lesson):
                 said = verdict(kernel, check)
                 if not said.startswith(expected) or "Checking it raised" in said:
                     mistakes.append(f"{answer}\n{said}")
-        elif cell.cell_type == "code" and is_set_up(cell.source) and "exercise" not in tags:
-            run(kernel, cell.source)
+        elif cell.cell_type == "code" and "exercise" not in tags:
+            run(kernel, set_up_in(cell.source))
     assert not mistakes, "\n\n".join(mistakes)
 
 
-def is_set_up(source):
-    """Whether the cell defines something, and is no long demonstration."""
-    defines = re.search(r"(?m)\A%%\w+ \w|^(def |class |import |from |\w+ = )", source)
-    is_unnamed = re.match(r"%%\w+( --|\n)", source)
-    return defines and not is_unnamed and not re.search(r"evaluate\(|= pipeline\(", source)
+def set_up_in(source):
+    """What a cell defines, without its demonstrations."""
+    if source.startswith("%"):
+        return "" if re.match(r"%%\w+( --|\n)", source) else source
+    shows = (ast.Expr, ast.For, ast.Try)
+    statements = (ast.unparse(s) for s in ast.parse(source).body if not isinstance(s, shows))
+    return "\n".join(s for s in statements if not re.search(r"= (lmmagic.evaluate|pipeline)\(", s))
 
 
 def test_a_check_leaves_no_names_and_its_verdicts_look_different(kernel):

@@ -163,6 +163,10 @@ class Notebook:
         record.get_by_label("New value").fill(text)
         record.get_by_role("button", name="Decode on").click()
 
+    def run_instead(self, index, source):
+        self.evaluate(f"panel.content.widgets[{index}].model.sharedModel.setSource({source!r})")
+        self.run(index)
+
     def start(self, index):
         self.evaluate(f"void ({_run_cell(index)})")
 

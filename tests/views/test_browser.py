@@ -155,8 +155,7 @@ def test_a_reload_and_a_second_tab_show_what_the_kernel_has_and_a_save_the_cells
         expect(tab.cell(1)).to_contain_text("Showing Run 3: CITY edited")
     other.page.close()
     code = live.cell(1).locator(".lmm-standing code").inner_text()
-    live.evaluate(f"panel.content.widgets[10].model.sharedModel.setSource({code!r} + '\\nresult')")
-    live.run(10)
+    live.run_instead(10, f"{code}\nresult")
     expect(live.cell(10).locator(".lmm-prompt")).to_contain_text("CITY Oslo")
     live.record(1).get_by_role("button", name="Run 1: original").click()
     expect(live.cell(1)).to_contain_text("It is the cell’s own run")
@@ -195,6 +194,28 @@ def test_jupyterlabs_shortcuts_work_while_the_record_has_the_focus(live):
     key = live.record(1).get_attribute("data-link")
     press("Shift+Enter")
     expect(live.cell(1).locator(f".lmm[data-link]:not([data-link='{key}'])")).to_be_visible()
+
+
+def test_an_option_that_was_scored_has_a_button(live):
+    live.run_instead(10, '%%lmql\n"{:user}Pick.{:assistant}[T]" where T in ["tea", "milk"]')
+    expect(live.cell(10)).to_contain_text("Each option was scored whole")
+    live.cell(10).get_by_role("button", name="Branch").click()
+    expect(live.cell(10).locator(".lmm-comparison")).to_contain_text(
+        re.compile("tea.*milk|milk.*tea")
+    )
+
+
+def test_the_oldest_cell_says_that_its_tools_have_gone(live):
+    limit = "from lmmagic.notebook import inspectors; inspectors.MAX_LIVE_CELLS = {}"
+    live.run(1)
+    live.edit(1, "Rome")
+    expect(live.cell(1)).to_contain_text("Showing Run 2")
+    live.run_instead(10, limit.format(2))
+    live.run(8, 2)
+    live.run_instead(10, limit.format(8))
+    expect(live.cell(1).get_by_text("Search, Branch and Edit are off")).to_be_visible()
+    expect(live.cell(1)).not_to_contain_text("Showing Run 2")
+    expect(live.cell(8).get_by_text("Search, Branch and Edit are off")).to_be_hidden()
 
 
 def test_a_narrow_page_has_nothing_beyond_its_edge(live):
