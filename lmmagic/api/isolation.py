@@ -7,6 +7,8 @@ notebook function that reads it as a global.
 from __future__ import annotations
 
 import contextlib
+import dis
+import functools
 import operator
 import types
 from collections import Counter, OrderedDict, defaultdict, deque
@@ -18,6 +20,7 @@ from lmmagic.api.queries import Query
 from lmmagic.interrupts import uninterrupted
 
 _MAX_ITEMS = 100_000  # in one variable; a larger one is left as it is
+_ON_GLOBALS = ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL")
 _UNBOUND: Any = object()
 _ATOMS = {str, int, float, bool, bytes, type(None)}
 _MAPPINGS = (dict, defaultdict, OrderedDict, Counter)
@@ -147,10 +150,13 @@ class DataSnapshot:
         return None if hashing in (None, object.__hash__) else ()
 
 
-def global_names(code: types.CodeType) -> set[str]:
-    """The names in the code and in the functions within it, attributes among them."""
+@functools.lru_cache(256)
+def global_names(code: types.CodeType) -> frozenset[str]:
+    """Those that the code reads or sets, or a function within it."""
+    steps = dis.get_instructions(code)
+    own = frozenset(step.argval for step in steps if step.opname in _ON_GLOBALS)
     inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return set(code.co_names).union(*map(global_names, inner))
+    return own.union(*map(global_names, inner))
 
 
 def _is_mapping(container: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 # A cell that failed may not parse, so its text is searched.
 _DEFINED = re.compile(r"(?m)^(?:(?:def|class) +(\w+)|(\w+) *(?::[^=\n]*)?=(?!=))")
-_NAMED = re.compile(r"(?m)^ *%%?\w+ +(\w+)|--out[ =]+(\w+)")
+_NAMED = re.compile(r"(?m)^ *%(?:%\w+|lmql|assert) +(\w+)|--out[ =]+(\w+)")
 _HOLE = re.compile(r"\[(\w+) *[\]:]")
 _OUR_MAGIC = re.compile(r"(?m)^ *%%(?:lmql|assert)")
 

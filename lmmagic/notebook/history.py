@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import weakref
 from collections import defaultdict, deque
@@ -71,3 +72,9 @@ class History:
             return int(cell)
         known = ", ".join(map(str, list(self._first_runs)[-12:])) or "none"
         raise OptionError(f"This kernel has no run of cell {cell}. The latest that have: {known}.")
+
+
+@functools.cache
+def history_of(shell: Any) -> History:
+    """One for each shell, since the records on the screen outlast `%reload_ext`."""
+    return History(shell)

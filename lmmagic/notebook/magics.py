@@ -12,7 +12,7 @@ from lmmagic.errors import Location, OptionError, QuerySyntaxError, did_you_mean
 from lmmagic.interrupts import whole_imports
 from lmmagic.models import registry
 from lmmagic.notebook import help
-from lmmagic.notebook.history import History, cell_number
+from lmmagic.notebook.history import cell_number, history_of
 from lmmagic.notebook.options import LM_COMMANDS, VIEWS, model_named, parse_options, split
 from lmmagic.notebook.tracebacks import short_errors
 
@@ -29,7 +29,7 @@ class LMMagics(Magics):
 
     def __init__(self, shell: Any) -> None:
         super().__init__(shell)
-        self._history = History(shell)
+        self._history = history_of(shell)
 
     @traitlets.observe("model")
     def _model_changed(self, change: Any) -> None:

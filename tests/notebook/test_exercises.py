@@ -219,6 +219,13 @@ def test_a_check_does_not_judge_what_a_failed_cell_left(kernel, broken):
     assert verdict(kernel, check) == PASSED
 
 
+def test_a_failed_cell_does_not_block_a_check_that_reads_nothing_of_it(kernel):
+    kernel.run("import lmmagic\nfrom lmmagic.notebook.exercises import *")
+    kernel.run(f'%%lmql order\n{DRINK}DRINK == "tea"')
+    assert kernel.run(f"%load_ext lmmagic\n%%lmql other\n{DRINK}DRINK in [").error
+    assert verdict(kernel, "with check():\n    assert lmmagic and order().DRINK") == PASSED
+
+
 def test_findings_name_the_value_and_the_cause():
     log = []
     source = '"[N: int]" where N > 0\nlog.append(N)\nassert N < 9\nsuggest N != 7\n6 // (N - 3)'

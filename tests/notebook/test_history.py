@@ -39,6 +39,7 @@ def test_a_run_that_is_not_the_cells_value_is_reached_too(kernel, ending):
 def test_an_explored_run_is_reached_after_other_cells(kernel):
     number = told(kernel.run(CELL))[4:-1]
     kernel.run('%%lmql\n"[Y]" where Y == "y"')
+    kernel.run("%reload_ext lmmagic")
     kernel.run(f"run = %lm explorer {number}\nrun.edit(run.result.holes[0], 'cd'); run.rerun();")
     assert (
         kernel.value(f"r = %lm run {number}.2\nr.X, r is run.runs[1].results[0]") == "('cd', True)"

@@ -11,10 +11,12 @@
 
   // JupyterLab keeps its shortcuts, such as Ctrl+S and Shift+Enter, but for the keys used here.
   function claimKey({ target, key, ctrlKey, metaKey, altKey, shiftKey }) {
+    if (!target.closest?.(".lmm[data-ready]")) return;
     const isPlain = !(ctrlKey || metaKey || altKey || (shiftKey && key === "Enter"));
     const isUsed = /^(ArrowLeft|ArrowRight|Home|End|Enter|Escape| )$/.test(key);
-    const isOurs = isPlain && (isUsed || target.matches?.("input,textarea"));
-    target.closest?.(".lmm[data-ready]")?.toggleAttribute("data-lm-suppress-shortcuts", isOurs);
+    const isOurs = isPlain && (isUsed || target.matches("input,textarea"));
+    // On the target itself, since a shortcut's selector may match it before any ancestor.
+    target.toggleAttribute("data-lm-suppress-shortcuts", isOurs);
   }
   if (!window.lmmagicClaimKey) addEventListener("keydown", (window.lmmagicClaimKey = claimKey), true);
 
@@ -122,7 +124,7 @@
     });
 
     root.addEventListener("keydown", (event) => {
-      if (!root.matches("[data-lm-suppress-shortcuts]")) return;
+      if (!event.target.matches("[data-lm-suppress-shortcuts]")) return;
       event.stopPropagation();
       if (event.key === "Escape") return selected ? close(promptOf(dock)) : leave();
       const prompt = !event.target.matches("input,textarea") && promptOf(event.target);
