@@ -41,6 +41,8 @@ def is_collection(value: Any) -> bool:
 
 def plain(value: Any) -> Any:
     """Records as dicts, collections as lists, Enums as their values and what is missing as None."""
+    if type(value) in (str, int, bool):  # most cells, and sorting a table asks for each
+        return value
     if isinstance(value, enum.Enum):
         return plain(value.value)
     if is_missing(value):
