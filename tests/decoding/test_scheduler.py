@@ -1,6 +1,6 @@
 """Whatever stops a pass reaches each program as Python would deliver it."""
 
-import threading
+import contextlib
 
 import pytest
 
@@ -21,7 +21,7 @@ def failing(error, when):
 
 
 GUARDED = """
-with locks[n]:
+with held(n):
     try:
         "<{n}>[X]" where len(X) == 3
     finally:
@@ -31,14 +31,23 @@ with locks[n]:
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError, lmmagic.ModelError])
 def test_a_batch_keeps_its_finished_rows_and_runs_every_finally(error):
-    locks, ended = [threading.Lock() for _ in range(60)], []
+    holding, ended = set(), []
+
+    @contextlib.contextmanager
+    def held(n):  # a row that holds a real lock runs alone, and so would share no pass
+        holding.add(n)
+        try:
+            yield
+        finally:
+            holding.remove(n)
+
     query = lmmagic.Query.of(GUARDED, model=failing(error("Out."), "<20>a"))
     with pytest.warns(RuntimeWarning, match="rows"):
-        batch = query.map([{"n": n, "locks": locks, "ended": ended} for n in range(60)])
+        batch = query.map([{"n": n, "held": held, "ended": ended} for n in range(60)])
     finished = [row.X for row in batch if isinstance(row, lmmagic.Result)]
     assert finished == ["aaa"] * (16 if error is KeyboardInterrupt else 44)
     assert sorted(ended) == list(range(32 if error is KeyboardInterrupt else 60))
-    assert not any(lock.locked() for lock in locks)
+    assert not holding
     if error is not KeyboardInterrupt:
         assert all(f"<{n}>" in batch.rows[n].results[0].prompt for n in range(16, 32))
 
