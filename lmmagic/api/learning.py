@@ -9,6 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tqdm import tqdm
+
 from lmmagic.api.examples import Example
 from lmmagic.api.queries import Query
 from lmmagic.api.trials import FAILURES, Trial, quietly, run_quietly, runnable
@@ -121,8 +123,15 @@ def _held_out(query: Query, examples: Examples, rows: Sequence[_Labelled]) -> li
     """Leave-one-out: each row runs with all the others as its examples."""
     student = copy.copy(query)
     student.examples = replace(examples, is_cross_validating=True)
-    given = [row.example for row in rows]
-    return run_quietly(runnable(student), given, retries=0, handlers=[bypass], n=1)
+    given, trials = [row.example for row in rows], list[Trial]()
+    with tqdm(
+        desc="Trying the examples", total=len(given), unit="row", delay=2, leave=False
+    ) as bar:
+        for start in range(0, len(given), _AT_ONCE):
+            some = given[start : start + _AT_ONCE]
+            trials += run_quietly(runnable(student), some, retries=0, handlers=[bypass], n=1)
+            bar.update(len(some))
+    return trials
 
 
 def _drafts_are_better(query: Query, examples: Examples, rows: Sequence[_Labelled]) -> bool:

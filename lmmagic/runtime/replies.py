@@ -10,7 +10,7 @@ import numpy as np
 from lmmagic.constraints.shapes import HoleShape, shape_of
 from lmmagic.decoding.cursor import Cursor
 from lmmagic.decoding.scheduler import Task
-from lmmagic.decoding.shaping import additions, turns
+from lmmagic.decoding.shaping import additions, drafts, turns
 from lmmagic.decoding.shaping.additions import Reply
 from lmmagic.decoding.writer import Writer
 from lmmagic.runtime.branch import Branch, Progress
@@ -27,7 +27,7 @@ def instructed(branch: Branch, opened: OpenHole) -> OpenHole:
         and not any(s.kind == "hole" or s.is_added for s in segments)
     ):
         shown = (run.examples.shown_before(segments, n) for n in range(run.examples.shots, 0, -1))
-        segments = next((some for some in shown if additions.spare(run, some) > 0), segments)
+        segments = next((some for some in shown if drafts.spare(run, some) > 0), segments)
     reply = None
     if (start := turns.reply_start(segments)) and _owns_request(branch, start):
         reply = Reply.of(
@@ -59,15 +59,21 @@ def begun(branch: Branch, opened: OpenHole, random: np.random.Generator) -> Task
     run, reply = branch.run, opened.reply
     if reply is None or reply.is_begun:
         return opened
-    state = random.bit_generator.state
-    watch = partial(_report_draft, branch)
-    draft = yield from additions.draft(run, opened, reply, random, watch)
-    if draft and additions.is_the_value(run, opened, reply, draft):
-        random.bit_generator.state = state  # so that the same tokens are drawn under the mask
-        return replace(opened, reply=replace(reply, is_begun=True, answer=draft.text.strip()))
-    added = additions.opening(run, reply, draft.text if draft else None)
+    state, watch = random.bit_generator.state, partial(_report_draft, branch)
+    draft = None
+    if run.decoding.thinking:
+        draft = yield from drafts.thought(run, opened, random, watch)
+    elif reply.is_drafted:
+        draft = yield from drafts.first_answer(run, opened, reply.is_number, random, watch)
+    if draft and reply.is_drafted and draft.is_unled and draft.hole.ended == "model":
+        answer = draft.hole.text.strip()
+        if opened.constraint.check(answer, draft.hole.tokens):
+            random.bit_generator.state = state  # so that the same tokens are drawn under the mask
+            return replace(opened, reply=replace(reply, is_begun=True, answer=answer))
+    reply = replace(reply, is_begun=True, draft=draft)
+    added = additions.opening(run, reply)
     branch.segments += added
-    return replace(opened.followed_by(added), reply=replace(reply, is_begun=True, draft=draft))
+    return replace(opened.followed_by(added), reply=reply)
 
 
 def _report_draft(branch: Branch, writer: Writer, cursor: Cursor) -> None:
@@ -81,5 +87,5 @@ def with_draft(hole: Hole, reply: Reply | None) -> Hole:
         return hole
     probability = hole.probability
     if probability is not None and not hole.distribution:
-        probability *= draft.confidence or 1
-    return replace(hole, thought=draft.text, probability=probability)
+        probability *= draft.hole.confidence or 1
+    return replace(hole, thought=draft.hole.text, probability=probability)

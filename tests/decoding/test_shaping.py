@@ -12,6 +12,7 @@ from tests.support.toys import replier, scripted, tiny_network
 
 TEAMS = ["billing", "tech_support"]
 LABEL = '"{:user}Ticket: {text}{:assistant}[Y]" where Y in teams'
+LEAD = "Let's think step by step. First,"
 NUMBER = '"{:user}{text}{:assistant}[Y: int]"'
 
 
@@ -98,7 +99,7 @@ class TestOptions:
     @pytest.mark.parametrize("clause", ["where", "distribution"])
     def test_a_bias_that_needs_no_input_is_taken_out(self, clause):
         def wishes(request):
-            billing = 0.99 if "N/A" in request else 0.6
+            billing = 0.6 if "Hello" in request else 0.99
             return {"Label: billing": billing, "Label: tech_support": 1 - billing}
 
         result = run(LABEL.replace("where", clause), replier(wishes))
@@ -164,10 +165,16 @@ class TestDrafts:
         assert all(bool(added(result)) == (result.Y == 9) for result in results)
         assert all(18 < sum(value == result.Y for result in results) < 44 for value in (7, 8))
 
+    @pytest.mark.parametrize(("first", "value"), [("9", 7), ("It is 9.", 7), ("4", 4)])
+    def test_a_bare_guess_at_a_problem_is_worked_out_and_a_copy_is_not(self, first, value):
+        worked = f"{LEAD} 3 + 4 = 7"
+        toy = replier(lambda request: [first, worked, f"{worked}\n\nAnswer: 7"])
+        assert value == run(NUMBER, toy, "Ann has 3 hens and 4 ducks." + " And so on." * 5).Y
+
     def test_thinking_bounds_a_draft_before_free_text(self):
-        toy = replier(lambda request: ["Let me see", "Let m\n\nAnswer: Lima"])
-        result = run('"{:user}{text}{:assistant}[Y]"', toy, thinking=5)
-        assert (result.Y, result.holes[0].thought) == ("Lima", "Let m")
+        toy = replier(lambda request: [f"{LEAD} let me see", f"{LEAD} let\n\nAnswer: Lima"])
+        result = run('"{:user}{text}{:assistant}[Y]"', toy, thinking=4)
+        assert (result.Y, result.holes[0].thought) == ("Lima", " let")
 
     @pytest.mark.parametrize("template", ["switch", "opens", "channels"])
     def test_a_thinking_model_thinks_in_its_own_tags(self, template):

@@ -8,24 +8,13 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 
-import numpy as np
-
-from lmmagic.constraints.atoms import Count
-from lmmagic.constraints.conditions import Stop
-from lmmagic.constraints.constraint import Clause, Constraint
 from lmmagic.constraints.shapes import HoleShape
-from lmmagic.decoding.blank import Blank
-from lmmagic.decoding.filling import fill
-from lmmagic.decoding.scheduler import Task
 from lmmagic.decoding.session import Session
 from lmmagic.decoding.shaping import turns
+from lmmagic.decoding.shaping.drafts import Draft, spare
 from lmmagic.decoding.shaping.instructions import asks_to_invent, instruction, untitled
-from lmmagic.decoding.writer import Watch
-from lmmagic.trace import Hole, Segment, Text
+from lmmagic.trace import Segment, Text
 
-DRAFT_TOKENS = 512
-_ROOM = 32  # tokens of the context that are kept for the cue and the value
-_STEP_BY_STEP = Text("added", "\n\nThink step by step before you answer.", "a request to think")
 _CUE, _CALL = "the start of the answer", "the model's own format for tools"
 _TRUTHS = {"yes", "no", "true", "false", "maybe"}
 
@@ -38,7 +27,7 @@ class Reply:
     is_taught: bool  # examples show how to answer, and so replace the draft and the cue
     is_invented: bool
     is_begun: bool = False  # whether the draft and the cue are in the prompt
-    draft: Hole | None = None
+    draft: Draft | None = None
     answer: str | None = None  # a draft that was nothing but a valid value
 
     @classmethod
@@ -54,6 +43,10 @@ class Reply:
         )
 
     @property
+    def is_number(self) -> bool:
+        return bool(self.shape and self.shape.kind in ("int", "float", "decimal"))
+
+    @property
     def is_drafted(self) -> bool:
         """Whether the model may first answer in its own way. Options and JSON need no draft."""
         kind = self.shape and self.shape.kind
@@ -66,10 +59,7 @@ def instructed(
     """The instruction opens the request, where the KV cache keeps it from one row to the next."""
     end = turns.reply_start(segments) or 0
     start, added = turns.request(segments, end).start, _instruction(session, segments, reply)
-    how, closing = session.decoding, list[Text]()
-    if how.thinking and not (how.literal or session.model.encoder.thought_end):
-        closing.append(_STEP_BY_STEP)
-    if not (added or closing):
+    if not added:
         return segments
     if start and segments[start - 1].text != "user":  # a tool's result, or a system message
         start = end
@@ -77,8 +67,8 @@ def instructed(
             Text(s.kind, f"\n\n{s.text}".rstrip(), s.source) if s.kind == "added" else s
             for s in added
         ]
-    told = (*segments[:start], *added, *segments[start:end], *closing, *segments[end:])
-    is_new = not any(one in segments[turns.request(segments, end)] for one in (*added, *closing))
+    told = (*segments[:start], *added, *segments[start:])
+    is_new = not any(one in segments[turns.request(segments, end)] for one in added)
     return told if is_new and spare(session, told) > 0 else segments
 
 
@@ -96,10 +86,6 @@ def _instruction(session: Session, segments: tuple[Segment, ...], reply: Reply) 
     return [Text("added", f"{text}\n\n", "the shape of the value")] if text else []
 
 
-def spare(session: Session, segments: tuple[Segment, ...]) -> int:
-    return session.max_len - len(session.model.encoder.encode(segments)) - _ROOM
-
-
 def _call_markup(session: Session, shape: HoleShape | None) -> tuple[str, str] | None:
     """What stands before and after the value in a call of the model's own format."""
     encoder = session.model.encoder
@@ -113,44 +99,10 @@ def _call_markup(session: Session, shape: HoleShape | None) -> tuple[str, str] |
     return f'{markup[0]}{{"name": {name}, "arguments": ', f"}}{markup[1]}"
 
 
-def draft(
-    session: Session, blank: Blank, reply: Reply, random: np.random.Generator, watch: Watch
-) -> Task[Hole | None]:
-    """The model's free text before the value: a thought in its own tags, or else a first answer."""
-    asked, name = session.decoding.thinking, blank.constraint.hole
-    if not (asked or reply.is_drafted):
-        return None
-    if (tokens := min(asked or DRAFT_TOKENS, spare(session, blank.segments))) < 1:
-        return None
-    clauses = [Clause(f"a draft of at most {tokens} tokens", Count("tokens", 0, tokens))]
-    segments = blank.segments
-    if has_thought_tags(session):
-        end = session.model.encoder.thought_end
-        clauses.append(Clause("the end of the thought", Stop(end, keep=False)))
-        segments += (Text("thinking", ""),)
-    free = Blank(segments, Constraint(name, clauses), billed=blank.billed)
-    return (yield from fill(session, free, random, watch)).hole
-
-
-def is_the_value(session: Session, blank: Blank, reply: Reply, draft: Hole) -> bool:
-    """Whether the model wanted to give the value and nothing else."""
-    is_whole = reply.is_drafted and draft.ended == "model" and not has_thought_tags(session)
-    return is_whole and blank.constraint.check(draft.text.strip(), draft.tokens)
-
-
-def has_thought_tags(session: Session) -> bool:
-    """Whether a thought was asked for, and the model has a place for one."""
-    return bool(session.decoding.thinking and session.model.encoder.thought_end)
-
-
-def opening(session: Session, reply: Reply, thought: str | None) -> tuple[Text, ...]:
+def opening(session: Session, reply: Reply) -> tuple[Text, ...]:
     """What the reply holds before the value."""
-    added: list[Text] = []
-    is_in_reply = bool(thought and thought.strip()) and not has_thought_tags(session)
-    if thought is not None and has_thought_tags(session):
-        added.append(Text("thought", thought, "the model's own thought"))
-    elif thought and is_in_reply:
-        added.append(Text("added", f"{thought.rstrip()}\n\n", "the model's own draft"))
+    added = list(reply.draft.segments if reply.draft else ())
+    is_in_reply = bool(reply.draft and reply.draft.is_in_reply)
     shape = reply.shape
     if markup := _call_markup(session, shape):
         return (*added, Text("template", markup[0], _CALL))

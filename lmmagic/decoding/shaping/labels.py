@@ -20,7 +20,8 @@ from lmmagic.trace import Segment, Text
 
 FEW = 12  # a small model keeps this many options in mind, and loses its way in more
 LEAST_LOG_SHARE = -12.0  # below it, differences between options say nothing
-_NO_INPUT = Text("inserted", "N/A")
+# Any one of them sways the model in its own way.
+_EMPTY_INPUTS = tuple(Text("inserted", t) for t in ("N/A", "Some text.", "This is an example."))
 # Dividing by the whole bias overcorrects, since some of it is the labels' true frequency.
 _BIAS_POWER, _LEAST_LOG_BIAS = 0.5, -8.0
 _LIKENESS_WEIGHT = 40.0  # when the model has no idea; none when it is sure
@@ -28,7 +29,7 @@ _SURE_TO_BE_SCORED = 3  # of the options that are most like the input
 _SYNONYMS = {"true": ("Yes", "yes"), "false": ("No", "no")}
 _SEVERAL_WORDS = re.compile(r"\w[\s_.-]\w|[a-z][A-Z]")
 _FITTED = "Its shares are calibrated on the labelled rows."
-_DEBIASED = 'Its shares are corrected for the model\'s bias, as seen on the input "N/A".'
+_DEBIASED = "Its shares are corrected for the model's bias, as seen on empty inputs such as N/A."
 _BY_WORDS = "As far as the model was unsure, options that share words with the input gained."
 
 
@@ -54,7 +55,7 @@ def rank(
     needed = {int(i) for i in np.argsort(-alike)[:_SURE_TO_BE_SCORED] if alike[i] and not is_few}
     tasks = [score_options(session, blank.segments, spelt, None if is_exact else needed)]
     is_biased = is_few and not (is_taught or has_thought or are_letters)
-    if is_biased and (empty := _without_input(blank, options)):
+    for empty in _without_input(blank, options) if is_biased else ():
         tasks.append(score_options(session, empty, spelt, range(len(options))))
     scores, *bias = map(normalised, (yield from together(tasks)))
 
@@ -64,7 +65,7 @@ def rank(
             scores += [calibration.biases.get(option.strip(), 0.0) for option in options]
             return Ranked(normalised(scores + calibration.likeness_weight * alike), (_FITTED,))
         if bias:
-            correction = _BIAS_POWER * np.maximum(bias[0], _LEAST_LOG_BIAS)
+            correction = _BIAS_POWER * np.maximum(np.mean(bias, 0), _LEAST_LOG_BIAS)
             return Ranked(normalised(scores - correction), (_DEBIASED,))
         if alike.any():
             doubt = 1 - np.exp(scores.max())
@@ -107,10 +108,11 @@ def _inputs(segments: Sequence[Segment], options: Sequence[str]) -> list[Segment
     return [segment for segment in inserted if not names_all(segment.text, options)]
 
 
-def _without_input(blank: Blank, options: Sequence[str]) -> tuple[Segment, ...]:
-    """The content-free prompt of contextual calibration (Zhao et al., 2021), if there is one."""
+def _without_input(blank: Blank, options: Sequence[str]) -> list[list[Segment]]:
+    """The content-free prompts of contextual calibration, if the program inserted an input."""
     inputs = set(map(id, _inputs(blank.own_segments, options)))
-    return tuple(_NO_INPUT if id(s) in inputs else s for s in blank.segments) if inputs else ()
+    empties = _EMPTY_INPUTS if inputs else ()
+    return [[empty if id(s) in inputs else s for s in blank.segments] for empty in empties]
 
 
 def _is_phrase(option: str) -> bool:
