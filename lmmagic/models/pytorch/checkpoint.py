@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import mmap
 from pathlib import Path
@@ -41,7 +40,9 @@ class Checkpoint:
         dtype = dtype or parts[0].dtype
         if parts[0].ndim < 2 or not parts[0].numel():
             return (torch.cat(parts) if len(parts) > 1 else parts[0]).to(dtype, copy=True)
-        memory = _pages(sum(map(torch.numel, parts)) * dtype.itemsize)
+        # Outside the heap, so that the system gets it back once a prepacked copy replaces it.
+        size = sum(map(torch.numel, parts)) * dtype.itemsize
+        memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
         joined = torch.frombuffer(memory, dtype=dtype).view(-1, *parts[0].shape[1:])
         for target, part in zip(joined.split([*map(len, parts)]), parts, strict=True):
             target.copy_(part)
@@ -55,14 +56,6 @@ class Checkpoint:
         with safe_open(self._files[name], "pt") as file:
             tensor: torch.Tensor = file.get_tensor(name)
         return tensor
-
-
-def _pages(size: int) -> mmap.mmap:
-    """Outside the heap, so that the system gets them back once a prepacked copy replaces them."""
-    memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
-    with contextlib.suppress(AttributeError, OSError):  # only Linux has these, which fill faster
-        memory.madvise(mmap.MADV_HUGEPAGE)
-    return memory
 
 
 def storage_dtype(saved: torch.dtype | None, computed: torch.dtype) -> torch.dtype:
