@@ -19,8 +19,7 @@ LABEL = r'"{text}\nTopic: [X]" where X in labels'
 FREE = '"{text}[X]" where len(TOKENS(X)) < 49'
 SHORT = '"{text}[X]" where len(TOKENS(X)) < 17'
 EDITED = r"""
-"{text}\nQ: What is this person like?\nA: This person[S]" \
-    where len(TOKENS(S)) < 17 and STOPS_BEFORE(S, "\n")
+"{text}\nQ: What is this person like?\nA: This person[S]" where len(TOKENS(S)) < 17
 "\nQ: QUESTION\nA: This person[A]" where len(TOKENS(A)) < 9
 """
 REPLY = '"{prompt}[X]" where len(TOKENS(X)) < 25'

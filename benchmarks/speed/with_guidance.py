@@ -62,7 +62,7 @@ class Engine:
     def edit(self, text: str, question: str) -> Any:
         answer = f"\nQ: {question}\nA: This person" + gen("answer", max_tokens=8, temperature=0)
         prompt = f"{text}\nQ: What is this person like?\nA: This person"
-        state = self._model + (prompt + line("short", 16) + answer)
+        state = self._model + (prompt + gen("short", max_tokens=16, temperature=0) + answer)
         return [state["short"], state["answer"]]
 
     def retry(self, text: str) -> Any:
