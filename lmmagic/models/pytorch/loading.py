@@ -55,7 +55,7 @@ def _narrow_model(auto: Any, folder: str, config: Any, checkpoint: Checkpoint, g
         with torch.device("meta"):
             empty = auto.from_config(config, trust_remote_code=given.pop("trust_remote_code"))
         # transformers maps whole files, which would stay in memory beside the prepacked weights.
-        tensors = {
+        tensors: dict[str, Any] = {
             name: checkpoint.table(name) if "embed_tokens" in name else checkpoint.read(name)
             for name in checkpoint.shapes
         }
