@@ -36,7 +36,7 @@ RESAMPLES = 2000
 def measure(method: str, names: list[str], folder: Path, given: argparse.Namespace) -> None:
     library, model, path = "lmmagic", given.model, [ROOT]
     if method == "guidance":
-        library, model = "guidance", gguf_of(given.model, "bf16")
+        library, model = "guidance", gguf_of(given.model, "q8_0")
     elif method == RELEASE:  # with its own default model
         model, path = "", [released_package(), ROOT]
     command = [

@@ -14,6 +14,7 @@ from jinja2 import Template
 from llama_cpp import Llama
 
 from benchmarks.accuracy.tasks import Row, Task, serve
+from benchmarks.speed.with_guidance import without_start_token
 
 
 @functools.cache
@@ -33,7 +34,7 @@ def loaded(file: str) -> Any:
             return ""
 
     quiet = {"echo": False, "enable_monitoring": False}
-    return guidance.models.LlamaCpp(llama, chat_template=OneRequest, **quiet)
+    return without_start_token(guidance.models.LlamaCpp(llama, chat_template=OneRequest, **quiet))
 
 
 def hole(task: Task, row: Row) -> Any:

@@ -14,6 +14,12 @@ def line(name: str, tokens: int) -> Any:
     return gen(name, regex=r"[^\n]*", max_tokens=tokens, temperature=0)
 
 
+def without_start_token(model: Any) -> Any:
+    """guidance would add Granite's, after which that model only repeats a word."""
+    model._interpreter.engine.tokenizer._bos_token_id = None
+    return model
+
+
 class Engine:
     """It has no beam search, and takes samples and rows one after the other."""
 
@@ -22,9 +28,9 @@ class Engine:
         if model.endswith(".gguf"):  # by default it would decode on half of the cores
             cores = int(os.environ.get("OMP_NUM_THREADS") or len(os.sched_getaffinity(0)))
             threads = {"n_threads": cores, "n_threads_batch": cores}
-            self._model = models.LlamaCpp(model, n_ctx=2048, **threads, **quiet)
-            # It would add Granite's start token, after which that model only repeats a word.
-            self._model._interpreter.engine.tokenizer._bos_token_id = None
+            self._model = without_start_token(
+                models.LlamaCpp(model, n_ctx=2048, **threads, **quiet)
+            )
         else:
             self._model = models.Transformers(model, **quiet)
 
