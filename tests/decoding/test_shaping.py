@@ -216,6 +216,11 @@ class TestRecords:
             (meal in result.prompt) == bool(kept) != any(meal in n for n in result.holes[0].notes)
         )
 
+    def test_the_programs_own_words_are_text_too(self):
+        replies = [({"city": "Lyon", "meal": "Soup"}, 0.55), ({"city": "Lyon", "meal": None}, 0.45)]
+        source = self.SOURCE.replace("Extract:", "I ate soup.")
+        assert self.extracted(replies, source=source).Y.meal == "Soup"
+
     def test_an_invention_that_was_asked_for_stays(self):
         replies = [({"city": "Lyon", "meal": "Soup"}, 0.55), ({"city": "Lyon", "meal": None}, 0.45)]
         assert (

@@ -42,7 +42,7 @@ def fill_shaped(
         and shape.schema
         and not reply.is_invented
     ):
-        source = turns.written(turns.inputs(blank.own_segments) or blank.own_segments)
+        source = turns.written(blank.own_segments)
         if found := grounded(filled.judged.text, filled.hole.steps, shape.schema, source):
             return _rewritten(filled, *found)
     return filled
