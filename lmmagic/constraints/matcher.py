@@ -195,8 +195,11 @@ class Matcher:
     def culprit(self, tokens: Tokens, count: int, text: str, token: int) -> str:
         """The clause that masks this next token."""
         if token in self._vocabulary.end_tokens:
-            maskable = (clause for clause, _ in self._by_clause)
-            failing = (c.source for c in maskable if not c.condition.check(text, count))
+            failing = (
+                clause.source
+                for clause, matcher in self._by_clause
+                if matcher._is_unfinished(tokens) or not clause.condition.check(text, count)
+            )
             return next(failing, "the value is unfinished")
         if token in self._vocabulary.special:
             return "a special token is not text"
@@ -210,6 +213,15 @@ class Matcher:
             if any(ban is not None and ban[token] for ban in bans):
                 return clause.source
         return "the forced text is spelt with other tokens"
+
+    def _is_unfinished(self, tokens: Tokens) -> bool:
+        """Of a value under a grammar, whose `check` would parse all its text again at each step."""
+        if not any(isinstance(typed.shape, ContextFree) for typed in self.constraint.types):
+            return False
+        try:
+            return not any(all(a.accepts(tokens) for a in s.automata) for s in self._ranges)
+        except _TooComplex:
+            return False
 
     @cached_property
     def _by_clause(self) -> list[tuple[Clause, Matcher]]:

@@ -3,37 +3,43 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from lmmagic.trace import Segment
 
 
-@dataclass(frozen=True)
 class Setting:
-    text: str = ""  # of the whole prompt, from which a model may copy a value's spelling
-    sources: tuple[str, ...] = ()  # what a bare `Span` is copied from
-    may_restate: bool = True  # whether an ambiguous value may be asked for again
-    # The program's own names, which the quoted annotations of its classes may use.
-    lookup: Callable[[str], Any] = field(default=lambda _: None, compare=False, repr=False)
+    """The prompt is read only if a type asks for it, since a loop has a longer one at each hole."""
 
-    @classmethod
-    def of(
-        cls, segments: Sequence[Segment], lookup: Callable[[str], Any], may_restate: bool = True
-    ) -> Setting:
-        text = "".join("\n" if part.kind == "role" else part.text for part in segments)
-        return cls(text, _sources(segments), may_restate, lookup)
+    def __init__(
+        self,
+        segments: Sequence[Segment] = (),
+        lookup: Callable[[str], Any] = lambda _: None,
+        may_restate: bool = True,
+    ) -> None:
+        self._segments = segments
+        self.lookup = lookup  # of the program's own names, which quoted annotations may use
+        self.may_restate = may_restate  # whether an ambiguous value may be asked for again
 
+    @cached_property
+    def text(self) -> str:
+        """The whole prompt, from which a model may copy a value's spelling."""
+        return "".join("\n" if part.kind == "role" else part.text for part in self._segments)
 
-def _sources(segments: Sequence[Segment]) -> tuple[str, ...]:
-    """What `{...}` put into the user's last message or the plain prompt, or else all of that."""
-    message: list[Segment] = []
-    is_users = True
-    for part in segments:
-        if part.kind == "role":
-            is_users = part.text == "user"
-            message = [] if is_users else message
-        elif is_users and part.kind != "added":
-            message.append(part)
-    inserted = [part.text for part in message if part.kind == "inserted" and part.text.strip()]
-    return tuple(dict.fromkeys(inserted)) or ("".join(part.text for part in message),)
+    @cached_property
+    def sources(self) -> tuple[str, ...]:
+        """For a bare `Span`: what `{...}` put into the user's last message, or else all of it."""
+        message = [part for part in self._last_message() if part.kind != "added"]
+        inserted = [part.text for part in message if part.kind == "inserted" and part.text.strip()]
+        return tuple(dict.fromkeys(inserted)) or ("".join(part.text for part in message),)
+
+    def _last_message(self) -> Sequence[Segment]:
+        """With no turn of the user's, it is the plain prompt."""
+        end = len(self._segments)
+        for index in reversed(range(end)):
+            if (part := self._segments[index]).kind == "role":
+                if part.text == "user":
+                    return self._segments[index + 1 : end]
+                end = index
+        return self._segments[:end]

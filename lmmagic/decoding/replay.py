@@ -16,7 +16,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from lmmagic.constraints.conditions import Condition, Predicate
-from lmmagic.constraints.grammars import ItemCount
+from lmmagic.constraints.grammars import ItemCount, Json
+from lmmagic.constraints.setting import Setting
 from lmmagic.decoding.cursor import END, Cursor
 from lmmagic.decoding.local import LocalWriter
 from lmmagic.decoding.memo import Memo, digest
@@ -112,6 +113,10 @@ def _digest_of(writer: LocalWriter) -> bytes | None:
 
 def _spelt(part: Any) -> Any:
     """A condition with every detail that its repr would shorten, and no address."""
+    if isinstance(part, Setting):  # the key has the prompt already
+        return part.may_restate
+    if isinstance(part, Json):  # its rule has the sources of its spans
+        return part.schema, part.rule(), _spelt(part.setting)
     if dataclasses.is_dataclass(part):
         return [type(part), *(_spelt(getattr(part, f.name)) for f in dataclasses.fields(part))]
     if isinstance(part, re.Pattern):
