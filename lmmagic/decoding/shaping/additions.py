@@ -12,7 +12,7 @@ from lmmagic.constraints.shapes import HoleShape
 from lmmagic.decoding.session import Session
 from lmmagic.decoding.shaping import turns
 from lmmagic.decoding.shaping.drafts import Draft, spare
-from lmmagic.decoding.shaping.instructions import asks_to_invent, instruction, untitled
+from lmmagic.decoding.shaping.instructions import asks_to_invent, instruction
 from lmmagic.trace import Segment, Text
 
 _CUE, _CALL = "the start of the answer", "the model's own format for tools"
@@ -77,12 +77,11 @@ def _instruction(session: Session, segments: tuple[Segment, ...], reply: Reply) 
     if shape is None or (session.is_chat_api and shape.kind in ("options", "json")):
         return []  # the request to a chat API has the schema in it
     if _call_markup(session, shape):
-        return [
-            Text("tools", json.dumps(list(map(untitled, shape.tools)), ensure_ascii=False), _CALL)
-        ]
+        return [Text("tools", json.dumps(shape.tools, ensure_ascii=False), _CALL)]
     if shape.kind == "options" and sorted(shape.options) == ["false", "true"]:
         return []  # it may say yes or no
-    text = instruction(shape, turns.written(segments), reply.is_invented)
+    prompt = turns.written(segments) if shape.kind == "options" else ""
+    text = instruction(shape, prompt, reply.is_invented)
     return [Text("added", f"{text}\n\n", "the shape of the value")] if text else []
 
 

@@ -79,15 +79,6 @@ def _json(schema: Mapping[str, Any], is_invented: bool) -> str:
     return "\n".join([" ".join(sentences), form.text, *form.notes])
 
 
-def untitled(schema: Any) -> Any:
-    """Without pydantic's titles, which repeat the keys and which chat templates never had."""
-    if isinstance(schema, list):
-        return list(map(untitled, schema))
-    if not isinstance(schema, dict):
-        return schema
-    return {k: untitled(v) for k, v in schema.items() if k != "title" or not isinstance(v, str)}
-
-
 def _bounds(schema: Mapping[str, Any]) -> list[str]:
     return [f"{words} {schema[keyword]}" for keyword, words in _BOUNDS.items() if keyword in schema]
 
