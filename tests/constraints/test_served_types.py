@@ -26,8 +26,8 @@ BILL = '{"due": "3 March 2026", "payer": "Ada", "total": 1,250.00}'
 CALL = '{"name": "now", "arguments": {}}'
 
 
-def run(url, annotation, prompt="{text}\\nA:"):
-    return lmmagic.run(f'"{prompt}[X: T]"', model=url, T=annotation, text=TEXT)
+def run(url, annotation, prompt="{text}\\nA:", **options):
+    return lmmagic.run(f'"{prompt}[X: T]"', model=url, T=annotation, text=TEXT, **options)
 
 
 @pytest.mark.parametrize(
@@ -61,6 +61,6 @@ def test_a_server_that_continues(serve, annotation, wanted, expected):
 )
 def test_a_chat_api(serve, annotation, replies, expected):
     server = serve(owner="library", replies=replies)
-    found = run(server.url, annotation, "{:user}{text}{:assistant}").X
+    found = run(server.url, annotation, "{:user}{text}{:assistant}", literal=True).X  # no draft
     assert found == expected
     assert '"x-' not in json.dumps([body["response_format"] for body in server.asked])
