@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Collection, Iterable, Iterator
 
+from lmmagic.errors import warn_user
 from lmmagic.language import names, sections
 from lmmagic.language.code import Expression, names_in, parsing
 from lmmagic.language.program import HoleSpec, Placeholder, Program
@@ -12,6 +13,7 @@ from lmmagic.language.python_syntax import parse_block, parse_expression
 from lmmagic.language.scopes import NameUsage
 from lmmagic.language.source import Line, Source
 from lmmagic.language.statements import Builder
+from lmmagic.language.stray_holes import stray_holes
 
 
 def parse(source: str, *, filename: str | None = None, first_line: int = 1) -> Program:
@@ -55,7 +57,7 @@ def _program(source: Source) -> Program:
     parts_written = [part for prompt, _ in builder.prompts for part in prompt.parts]
     decorated = {p.name for p in parts_written if isinstance(p, HoleSpec) and p.decorators}
     holes = dict.fromkeys(hole.name for prompt, _ in builder.prompts for hole in prompt.holes)
-    return Program(
+    program = Program(
         source=source,
         prologue=prologue,
         decoder=parts.decoder[0].text.lower() if parts.decoder else None,
@@ -72,7 +74,14 @@ def _program(source: Source) -> Program:
         inserted=frozenset(p.expression.text for p in parts_written if isinstance(p, Placeholder)),
         late_placeholders=frozenset(_late_placeholders(builder, found.bound)),
         names=frozenset().union(*map(names_in, builder.trees)),
+        made_from=dict(builder.made_from),
     )
+    for name, line in stray_holes(program, builder.trees):
+        warn_user(
+            f"[{name}] in line {line} is plain text, and the model does not fill it. "
+            "Only a string that stands alone on its line is a prompt."
+        )
+    return program
 
 
 def _require_holes_before_checks(builder: Builder, assigned: Collection[str]) -> None:

@@ -6,7 +6,7 @@ Python that cannot suspend, because it holds no prompt string or assertion, stay
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from types import CodeType
 from typing import Literal
@@ -154,6 +154,15 @@ class Program:
     inserted: frozenset[str]  # the placeholders' expressions
     late_placeholders: frozenset[Placeholder]  # they read a hole that their own string introduces
     names: frozenset[str]  # all that it reads
+    made_from: Mapping[str, set[str]]  # for each name that its Python changes, those read for that
+
+    def origins(self, names: Iterable[str]) -> set[str]:
+        """These names, and all from which the program may have built their values."""
+        found, unread = set(), set(names)
+        while unread:
+            found |= unread
+            unread = {read for name in unread for read in self.made_from.get(name, ())} - found
+        return found
 
     def __repr__(self) -> str:
         return f"Program(holes={list(self.holes)}, inputs={sorted(self.inputs)})"

@@ -6,7 +6,8 @@ import __future__
 import ast
 import copy
 import itertools
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
 from lmmagic.language import program as nodes
@@ -19,6 +20,7 @@ from lmmagic.language.code import (
 )
 from lmmagic.language.names import check_condition
 from lmmagic.language.python_syntax import CLAUSE_MARKS
+from lmmagic.language.scopes import NameUsage
 from lmmagic.language.source import Source
 from lmmagic.language.template import parse_template
 
@@ -39,6 +41,7 @@ class Builder:
         self.checked_after: list[int | None] = []  # how many prompts; None in a loop
         self.returns: list[Expression] = []
         self.trees: list[ast.AST] = []
+        self.made_from: defaultdict[str, set[str]] = defaultdict(set)
         self._loops = 0
         self._future = 0  # each statement is compiled alone, and would forget a __future__ import
 
@@ -48,7 +51,12 @@ class Builder:
     def _keep(self, expression: Expression) -> Expression:
         expression.code  # noqa: B018 - compiled now, so that its errors are syntax errors
         self.trees.append(expression.node)
+        self._note_changes(expression.node, expression.names)
         return expression
+
+    def _note_changes(self, tree: ast.AST, reads: Iterable[str]) -> None:
+        for name in {*NameUsage([tree]).bound, *_written_names(tree), *_handed_over(tree)}:
+            self.made_from[name].update(reads)
 
     def _optional(self, node: ast.expr | None) -> Expression | None:
         return self.expression(node) if node else None
@@ -62,6 +70,8 @@ class Builder:
                 message = "Prompt strings belong in the body. In a def, use @lmql.query."
                 raise self.source.error(message, node)
         self.trees.append(module)
+        for statement in statements:
+            self._note_changes(statement, names_in(statement))
         code = compile_statements(statements, self.source, self._future)
         self._future |= code.co_flags & __future__.annotations.compiler_flag
         return nodes.Native(code, names_in(module), frozenset(_written_names(module)))
@@ -165,6 +175,7 @@ class Builder:
     def _assign(self, target: ast.expr, origin: ast.expr) -> nodes.Native:
         statement = ast.copy_location(ast.Assign([target], ast.Name(VALUE, ast.Load())), target)
         native = self.native([statement])
+        self._note_changes(statement, names_in(origin))
         return nodes.Native(native.code, names_in(origin), native.writes)
 
     def _prompt(self, node: ast.expr) -> nodes.Prompt:
@@ -290,3 +301,13 @@ def _written_names(tree: ast.AST) -> Iterator[str]:
                 | ast.Expr(ast.Call(ast.Attribute(ast.Name(name))))
             ):
                 yield name
+
+
+def _handed_over(tree: ast.AST) -> Iterator[str]:
+    """The names in a call whose result is dropped, so that it is made for what it changes."""
+    for node in ast.walk(tree):
+        match node:
+            case ast.Expr(ast.Call(ast.Name("print"))):
+                pass
+            case ast.Expr(ast.Call() as call):
+                yield from names_in(call)

@@ -72,9 +72,12 @@ class Activation:
             names = part.expression.names
             if is_missing(value) and not names.isdisjoint(cells.values):
                 raise empty_cells.EmptyCell.of(part.source)
-            is_own = program.source.text == cells.program  # a callee's inputs are all computed
-            computed = names & program.assigned if is_own else names - set(program.holes)
-            cells.check(text, part.source, {n: self.interpreter.lookup(n) for n in names}, computed)
+            if cells.spelt_in(text):
+                is_own = program.source.text == cells.program  # a callee's inputs are all computed
+                read = program.origins(names) if is_own else set(names)
+                computed = read & program.assigned if is_own else read - set(program.holes)
+                variables = {name: self.interpreter.lookup(name) for name in read}
+                cells.check(text, part.source, variables, computed, is_own)
         return text
 
     def unreached(self, names: frozenset[str]) -> set[str]:

@@ -15,6 +15,7 @@ from lmmagic.errors import LMMagicError
 from lmmagic.tables.values import is_missing
 
 _SPELT = re.compile(r"\b(?:None|NONE|nan|NaN|NAN|NaT|NAT)\b|<NA>")
+_LITERAL = re.compile(r"""("{3}|'{3}|["'])((?s:(?<=["']{3}).*?)|.*?)\1""")
 
 
 class EmptyCell(LMMagicError):
@@ -32,31 +33,47 @@ class Cells:
     values: Mapping[str, Any]
     program: str  # its source, in which the author may have written "None" on purpose
 
+    def spelt_in(self, text: str) -> list[str]:
+        """The empty cells whose value, as text, is a word of this one."""
+        words = {word.lower() for word in _SPELT.findall(text)}
+        cells = self.values.items() if words else ()
+        return [name for name, cell in cells if is_missing(cell) and str(cell).lower() in words]
+
     def check(
-        self, text: str, source: str, variables: Mapping[str, Any], computed: Collection[str]
+        self,
+        text: str,
+        source: str,
+        variables: Mapping[str, Any],
+        computed: Collection[str],
+        is_traced: bool,
     ) -> None:
         """Refuse `text`, of the placeholder `source`, if it spells a missing value of the row.
 
-        `variables` are what it reads. The `computed` ones may have been built from any cell.
+        `variables` are what it was built from. Unless it is traced back to the row, the `computed`
+        ones may have been built from any cell.
         """
-        if not _SPELT.search(text):
-            return
-        empty = [name for name, cell in self.values.items() if is_missing(cell)]
-        if not empty or not (computed or any(map(is_missing, variables.values()))):
-            return
-        given = (held for name, held in variables.items() if name not in computed)
+        given = [held for name, held in variables.items() if name not in computed]
         meant = [*_quoted(self.program if computed else source), *given, *self.values.values()]
-        texts = (one for one in meant if isinstance(one, str) and _SPELT.search(one))
+        texts = (one for held in meant for one in _texts(held) if _SPELT.search(one))
         for innocent in sorted(texts, key=len, reverse=True):
             text = text.replace(innocent, "")
-        if _SPELT.search(text):
-            raise EmptyCell.of(next((name for name in empty if name in variables), empty[0]))
+        spelt = self.spelt_in(text)
+        read = [name for name in spelt if name in variables]
+        if suspects := read or (spelt if computed and not is_traced else []):
+            raise EmptyCell.of(suspects[0])
+
+
+def _texts(value: Any) -> list[str]:
+    items = value if isinstance(value, list | tuple | set | dict) else [value]
+    items = [*items, *value.values()] if isinstance(value, dict) else items
+    return [item for item in items if isinstance(item, str)]
 
 
 def _quoted(code: str) -> Iterable[str]:
     """The text of string literals, between their placeholders."""
-    for _, literal in re.findall(r"""(["'])(.*?)\1""", code):
-        yield from re.split(r"\{.*?\}", literal)
+    for quote, literal in _LITERAL.findall(code):
+        for line in literal.splitlines() if len(quote) > 1 else [literal]:
+            yield from re.split(r"\{.*?\}|\\.", line)
 
 
 running: ContextVar[Cells | None] = ContextVar("lmmagic_cells", default=None)

@@ -107,6 +107,38 @@ def test_an_error_of_pythons_gets_a_note(source, note):
     assert note in caught.value.__notes__[0]
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        'print("The capital is [CITY]")',
+        'answer = "The capital is [CITY]"',
+        'prompt = f"The capital of {country}:[CITY]"\n"{prompt}"',
+        '"[X]"\nif X:\n    print("People: [CITY: int]")',
+        '"[X]"\nchat = "{:user}Capital?{:assistant}[CITY]"',
+        '"[X]"\ntext += "[CITY]"\nreturn CITY',
+    ],
+)
+def test_a_hole_that_is_printed_or_assigned_warns(source):
+    with pytest.warns(RuntimeWarning, match=r"\[CITY\] in line \d is plain text"):
+        lmmagic.parse(source)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "source",
+    [
+        'print("[INFO] Started")',
+        'print("Use row[N] or [1]")',
+        'text = "The [MASK] sat."\n"{text} [X]"',
+        '"[X]"\nprint(f"[X] is {X}")',
+        'text = "The [MASK] sat."\nreturn fill(text)',
+        "inner = '\"Say [N: int]\"'\nprint(lmmagic.run(inner))",
+    ],
+)
+def test_other_brackets_in_a_string_are_left_alone(source):
+    lmmagic.parse(source)
+
+
 def test_a_misspelt_role_warns():
     with pytest.warns(UserWarning, match="Did you mean assistant"):
         lmmagic.parse('"{:asistant}[X]"')

@@ -92,6 +92,12 @@ EMPTY = {
         '"{[note, 1]}[X]"',
         '"{str(note).upper()}[X]"',
         'line = f"Note: {note}"\n"{line}[X]"',
+        'first = f"{note}"\nsecond = first + "!"\n"{second}[X]"',
+        'for item in [note]:\n    line = f"- {item}"\n"{line}[X]"',
+        'lines = []\nlines.append(f"- {note}")\n"{lines[0]}[X]"',
+        'lines = []\nlist.append(lines, f"- {note}")\n"{lines[0]}[X]"',
+        'def line():\n    return f"- {note}"\n"{line()}[X]"',
+        'if line := f"- {note}":\n    "{line}[X]"',
         '"[X: inner(note)]"',
         'chat = [{"role": "user", "content": note}]\n"{chat}[X]"',
         'return inner(text=f"Note: {note}")',
@@ -139,6 +145,12 @@ def test_an_empty_number_is_not_formatted():
         ("\"{note or 'None'} {text}\"", "None None of it"),
         ('line = f"{text}!" if pandas.isna(note) else note\n"{line}"', "None of it!"),
         ('"{options}" \nprint(note)', "['None', 'Some']"),
+        ('print(note)\nshort = text[:7].upper()\n"{short}"', "NONE OF"),
+        ('found = str(options[:1])\n"{found}{note or 1}"', "['None']1"),
+        ('line = "/".join(options) + (note or "")\n"{line}"', "None/Some"),
+        ('line = (note or "") + "Say\\nNone, or\\tNone."\n"{line}"', "Say\nNone, or\tNone."),
+        ('line = (note or "") + """Say\nNone here."""\n"{line}"', "Say\nNone here."),
+        ('line = (note or "") + "nan bread"[:3]\n"{line}"', "nan"),
     ],
 )
 def test_a_program_can_test_for_an_empty_cell(source, prompt):
@@ -226,3 +238,9 @@ def test_a_chat_that_fails_before_its_hole_loads_no_model(monkeypatch):
     monkeypatch.setattr(registry, "model", pytest.fail)
     with pytest.warns(RuntimeWarning, match="n is empty"):
         lmmagic.query('"{:user}Hi"\n"{n}{:assistant}[X]"').map([{"n": None}])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_model_may_answer_none_in_a_row_with_an_empty_cell():
+    source = '"[X]" where X == "None"\nline = f"{X}{note or 0}"\n"{line}"'
+    assert lmmagic.query(source).map([{"note": None}], model="random")[0].prompt == "NoneNone0"
