@@ -16,7 +16,7 @@ from lmmagic.assertions.repair import Repair
 from lmmagic.constraints.subject import Finished
 from lmmagic.decoding import settings
 from lmmagic.decoding.scheduler import Task, drive
-from lmmagic.decoding.shaping.examples import Examples
+from lmmagic.decoding.shaping.examples import LabelledExamples
 from lmmagic.errors import LMMagicError, OptionError, summary, warn_user
 from lmmagic.models import registry
 from lmmagic.runtime import stepping
@@ -39,7 +39,7 @@ class Execution:
         self.options = {key: value for key, value in options.items() if value is not None}
         self.observers: list[Callable[[Progress], None]] = []
         self.demos: Sequence[Demo] = ()
-        self.examples: Examples | None = None
+        self.examples: LabelledExamples | None = None
         self.answers: Mapping[str, Any] = {}  # to put in holes, in place of the model's
         self.instructions = ""  # an optimizer's
         self.repair: Repair | None = None  # from the assertions of the caller

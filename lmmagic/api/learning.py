@@ -18,7 +18,7 @@ from lmmagic.assertions.handlers import bypass
 from lmmagic.constraints.shapes import shape_of
 from lmmagic.decoding.scheduler import Task, drive, together
 from lmmagic.decoding.shaping import calibration, labels, turns
-from lmmagic.decoding.shaping.examples import Calibration, Examples, LabelledRun
+from lmmagic.decoding.shaping.examples import Calibration, LabelledExamples, LabelledRun
 from lmmagic.decoding.shaping.instructions import MOST_OPTIONS
 from lmmagic.errors import OptionError, summary
 from lmmagic.reports import Compilation, ConsideredExample
@@ -63,7 +63,7 @@ def learn(program: Any, rows: Any, gold: Gold, shots: int, teacher: Any, seed: i
     if not usable:
         reason = next((one.objection for one in labelled if one.answers), _NO_LABEL)
         raise OptionError(f"No row can be an example. The first: {reason}")
-    taught = Examples(tuple(one.run for one in usable if one.run), shots)
+    taught = LabelledExamples(tuple(one.run for one in usable if one.run), shots)
     random.Random(seed).shuffle(usable)
     remark = ""
     if _drafts_are_better(student, taught, usable[:_MOST_COMPARED_ON]):
@@ -119,7 +119,7 @@ def _run(query: Query, row: _Labelled, teacher: Any) -> Task[None]:
         row.run = LabelledRun(texts, min(holes), {hole.name: hole.text.strip() for hole in known})
 
 
-def _held_out(query: Query, examples: Examples, rows: Sequence[_Labelled]) -> list[Trial]:
+def _held_out(query: Query, examples: LabelledExamples, rows: Sequence[_Labelled]) -> list[Trial]:
     """Leave-one-out: each row runs with all the others as its examples."""
     student = copy.copy(query)
     student.examples = replace(examples, is_cross_validating=True)
@@ -134,7 +134,7 @@ def _held_out(query: Query, examples: Examples, rows: Sequence[_Labelled]) -> li
     return trials
 
 
-def _drafts_are_better(query: Query, examples: Examples, rows: Sequence[_Labelled]) -> bool:
+def _drafts_are_better(query: Query, examples: LabelledExamples, rows: Sequence[_Labelled]) -> bool:
     """Examples of bare numbers teach a model to skip the sums that lead to them."""
 
     def right(shots: int) -> int:
@@ -149,7 +149,7 @@ def _drafts_are_better(query: Query, examples: Examples, rows: Sequence[_Labelle
 
 
 def _calibrations(
-    query: Query, examples: Examples, rows: Sequence[_Labelled]
+    query: Query, examples: LabelledExamples, rows: Sequence[_Labelled]
 ) -> dict[str, Calibration]:
     """Only options that are the same in every row can have a bias."""
     fixed = {

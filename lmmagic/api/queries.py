@@ -19,7 +19,7 @@ from lmmagic.api.execution import OPTIONS, Execution
 from lmmagic.assertions import retrier
 from lmmagic.assertions.calls import CallResult
 from lmmagic.assertions.demos import Demo
-from lmmagic.decoding.shaping.examples import Examples
+from lmmagic.decoding.shaping.examples import LabelledExamples
 from lmmagic.errors import OptionError, did_you_mean
 from lmmagic.language.parser import parse
 from lmmagic.language.program import Program
@@ -47,7 +47,7 @@ class Query:
         self.options = dict(options or {})
         self.signature = signature
         self.demos: Sequence[Demo] = ()
-        self.examples: Examples | None = None
+        self.examples: LabelledExamples | None = None
         self.compilation: Compilation | None = None  # set by `lmmagic.bootstrap`
         self._leading: tuple[Any, ...] = ()
         for key in self.options:

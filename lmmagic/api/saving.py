@@ -10,7 +10,7 @@ from typing import Any
 
 from lmmagic.arguments import require_version
 from lmmagic.assertions.demos import Demo
-from lmmagic.decoding.shaping.examples import Examples
+from lmmagic.decoding.shaping.examples import LabelledExamples
 from lmmagic.errors import LMMagicError
 from lmmagic.files import write_whole
 from lmmagic.language.program import Program
@@ -29,7 +29,10 @@ def require_mark(document: Any, kind: str, name: object) -> None:
 
 
 def save_demos(
-    path: str | os.PathLike[str], program: Program, demos: Sequence[Demo], examples: Examples | None
+    path: str | os.PathLike[str],
+    program: Program,
+    demos: Sequence[Demo],
+    examples: LabelledExamples | None,
 ) -> None:
     from pydantic_core import to_json
 
@@ -39,14 +42,14 @@ def save_demos(
 
 def load_demos(
     path: str | os.PathLike[str], program: Program
-) -> tuple[list[Demo], Examples | None]:
+) -> tuple[list[Demo], LabelledExamples | None]:
     from pydantic import TypeAdapter
 
     try:
         document = json.loads(Path(path).read_bytes())
         require_mark(document, "query", path)
         demos = TypeAdapter(list[Demo]).validate_python(document.get("demos"))
-        examples: Examples | None = TypeAdapter(Examples | None).validate_python(
+        examples: LabelledExamples | None = TypeAdapter(LabelledExamples | None).validate_python(
             document.get("examples")
         )
     except ValueError as error:

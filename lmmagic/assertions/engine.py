@@ -48,12 +48,12 @@ class _Round:
 
     faults: tuple[int, int]
     failed: tuple[Judgement, ...]
-    history: History
+    history: RetryHistory
     snapshot: Any
 
 
 @dataclass(frozen=True)
-class History:
+class RetryHistory:
     """What survives going back."""
 
     attempts: tuple[Attempt, ...] = ()
@@ -74,7 +74,7 @@ class Retryable(Protocol):
     """A running query or module, as the engine sees it."""
 
     record: Record
-    history: History
+    history: RetryHistory
 
     def attempt(self) -> Attempt:
         """Its text and variables as they stand."""
@@ -118,7 +118,7 @@ def review(program: Retryable, group: Sequence[Judgement], policy: Policy) -> No
         raise _failed(fatal, program.history, policy)
 
 
-def attempts(record: Record, history: History, current: Attempt) -> list[Attempt]:
+def attempts(record: Record, history: RetryHistory, current: Attempt) -> list[Attempt]:
     """All attempts, ending in `current` with its verdicts."""
     judged = replace(
         current,
@@ -133,12 +133,12 @@ def attempts(record: Record, history: History, current: Attempt) -> list[Attempt
     return [*history.attempts, judged]
 
 
-def unmet(record: Record, history: History) -> list[Judgement]:
+def unmet(record: Record, history: RetryHistory) -> list[Judgement]:
     """The false assertions that the program went past, and that no handler silenced."""
     return [one for one in record.judgements if not one.holds and one.key not in history.ignored]
 
 
-def _action(judgement: Judgement, history: History, policy: Policy) -> Action:
+def _action(judgement: Judgement, history: RetryHistory, policy: Policy) -> Action:
     used, target = history.spent.get(judgement.key, 0), judgement.target
     can_retry = target is not None and used < policy.retries
     can_retry &= judgement.key not in history.settled
@@ -204,7 +204,7 @@ def _repair(program: Retryable, target: Target, retried: list[Judgement], policy
     return Repair((*repair.mistakes, mistake), by_source, policy.repair == "guided")
 
 
-def _restore(program: Retryable, best: _Round, history: History) -> None:
+def _restore(program: Retryable, best: _Round, history: RetryHistory) -> None:
     """An earlier attempt was no worse, so it stands, and moves to the end of the list."""
     then = best.history
     made = attempts(program.record, history, program.attempt())
@@ -220,7 +220,7 @@ def _restore(program: Retryable, best: _Round, history: History) -> None:
     raise Retry(snapshot=best.snapshot)
 
 
-def _failed(fatal: list[Judgement], history: History, policy: Policy) -> AssertionFailed:
+def _failed(fatal: list[Judgement], history: RetryHistory, policy: Policy) -> AssertionFailed:
     count, first = len(history.attempts) + 1, fatal[0]
     lines = [judgement.verdict.text for judgement in fatal]
     lines[0] += f" (still false after {count} attempts)" if count > 1 else ""

@@ -14,7 +14,7 @@ from typing import Any
 from lmmagic.assertions import engine
 from lmmagic.assertions.condition_reading import ConditionReading
 from lmmagic.assertions.demos import Demo, with_demos
-from lmmagic.assertions.engine import History, Judgement, Record, Retry
+from lmmagic.assertions.engine import Judgement, Record, Retry, RetryHistory
 from lmmagic.assertions.expressions import Variables, Watched
 from lmmagic.assertions.feedback import with_feedback
 from lmmagic.assertions.handlers import Policy
@@ -47,7 +47,7 @@ class QueryRetries:
     instructions: str = ""
     shared: Shared = field(default_factory=Shared)
     record: Record = field(default_factory=Record)
-    history: History = field(default_factory=History)
+    history: RetryHistory = field(default_factory=RetryHistory)
     _idle: Counter[Native] = field(default_factory=Counter)
 
     @property

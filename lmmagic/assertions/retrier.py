@@ -24,7 +24,7 @@ from lmmagic.assertions import engine, feedback
 from lmmagic.assertions.call_sites import CallSite, Span
 from lmmagic.assertions.calls import CallResult, PendingCall, RecordedCall
 from lmmagic.assertions.condition_reading import ConditionReading
-from lmmagic.assertions.engine import History, Judgement, Record, Retry
+from lmmagic.assertions.engine import Judgement, Record, Retry, RetryHistory
 from lmmagic.assertions.expressions import Variables, peeked_values
 from lmmagic.assertions.handlers import Kind, Policy
 from lmmagic.assertions.outcomes import CheckOutcome
@@ -78,7 +78,7 @@ class Retrier:
         stage: Hashable = None,
     ) -> None:
         self.policy, self.shared, self._role, self._stage = policy, shared or Shared(), role, stage
-        self.record, self.history = Record(), History()
+        self.record, self.history = Record(), RetryHistory()
         self._pending: list[Judgement] = []
 
     def attempt(self) -> Attempt:

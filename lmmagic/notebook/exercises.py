@@ -20,7 +20,7 @@ from lmmagic.api.queries import Query
 from lmmagic.errors import OptionError, SuggestionWarning, summary
 from lmmagic.notebook import failures
 from lmmagic.trace import Result
-from lmmagic.views.verdicts import NOT_YET, PASSED, CheckOutcome
+from lmmagic.views.verdicts import NOT_YET, PASSED, ExerciseOutcome
 from lmmagic.views.wording import brief
 
 __all__ = ["NOT_YET", "PASSED", "check", "must_fail", "must_pass"]
@@ -56,17 +56,19 @@ class check:
         display(self._outcome(error))
         return True
 
-    def _outcome(self, error: BaseException | None) -> CheckOutcome:
+    def _outcome(self, error: BaseException | None) -> ExerciseOutcome:
         for name in sorted(self._read & failures.unset.keys()):
             hint = f"The cell that sets `{name}` raised {failures.unset[name]}."
-            return CheckOutcome(False, f"{hint} Mend it, and run it again before this check.")
+            return ExerciseOutcome(False, f"{hint} Mend it, and run it again before this check.")
         if isinstance(error, NameError) and error.name in self._read:
-            return CheckOutcome(False, f"`{error.name}` is not defined. Run the cells above first.")
+            return ExerciseOutcome(
+                False, f"`{error.name}` is not defined. Run the cells above first."
+            )
         hint = ""
         if error:
             is_hint = type(error) is AssertionError
             hint = str(error) if is_hint else f"Checking it raised {summary(error)}"
-        return CheckOutcome(error is None, hint, self._printed.getvalue())
+        return ExerciseOutcome(error is None, hint, self._printed.getvalue())
 
 
 def _assigned(code: CodeType) -> set[str]:

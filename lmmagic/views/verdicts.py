@@ -11,7 +11,7 @@ PASSED, NOT_YET = "✓ Solved.", "✗ Not yet."
 
 
 @dataclass(frozen=True, repr=False)
-class CheckOutcome:
+class ExerciseOutcome:
     is_solved: bool
     hint: str = ""
     printed: str = ""

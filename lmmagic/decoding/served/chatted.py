@@ -15,7 +15,7 @@ from lmmagic.decoding.blank import Blank
 from lmmagic.decoding.cursor import Cursor
 from lmmagic.decoding.scheduler import Task
 from lmmagic.decoding.served.schemas import format_of
-from lmmagic.decoding.served.writer import WORDS, Answer, ServedWriter
+from lmmagic.decoding.served.writer import WORDS, Response, ServedWriter
 from lmmagic.decoding.session import Session
 from lmmagic.decoding.writer import Watch
 from lmmagic.errors import ModelError
@@ -64,19 +64,19 @@ class ChatWriter(ServedWriter):
         is_bounded = self.at_budget == "constraint" and not schema
         self._max_tokens = self.budget + (0 if is_bounded else THINKING_TOKENS)
         work = self._server.chat(messages, schema, replace(sampling, max_tokens=self._max_tokens))
-        self._answer = Answer(self._server.start(work), self.session.usage, cursor)
+        self._response = Response(self._server.start(work), self.session.usage, cursor)
         self._reply: tuple[str, int] = "", 0  # the value's text and tokens, as far as they are read
         self._is_read = False
         return None
 
-    def _read(self, cursor: Cursor, answer: Answer) -> Task[Cursor | None]:
-        is_cut, form = answer.last.ending in ("length", None), self._format
+    def _read(self, cursor: Cursor, response: Response) -> Task[Cursor | None]:
+        is_cut, form = response.last.ending in ("length", None), self._format
         if self._is_read:
             return self.finish(cursor, self.at_budget if is_cut else "model")
-        piece = yield from answer.next()
+        piece = yield from response.next()
         if piece and (piece.restarts or piece.note):
-            return replace(answer.start, notes=(*cursor.notes, *filter(None, [piece.note])))
-        pieces = answer.texts
+            return replace(response.start, notes=(*cursor.notes, *filter(None, [piece.note])))
+        pieces = response.texts
         self._is_read = not piece or len(pieces) > 2 * self.budget + 32  # more than any wrapping
         if self._is_read and is_cut and not pieces:
             raise ModelError(
@@ -89,7 +89,7 @@ class ChatWriter(ServedWriter):
             units = form.text("".join(pieces)).encode("utf-16", "surrogatepass")
             self._reply = self._joined(units.decode("utf-16", "replace")), form.tokens(pieces)
         text, count = self._reply
-        answer.words += ((word, count) for word in WORDS.findall(text[len(cursor.text) :]))
+        response.words += ((word, count) for word in WORDS.findall(text[len(cursor.text) :]))
         return None
 
     def _strayed(self, cursor: Cursor, word: str) -> Cursor:

@@ -17,7 +17,7 @@ from lmmagic.constraints.vocabulary import END_BYTE
 from lmmagic.decoding.blank import Blank
 from lmmagic.decoding.cursor import Cursor
 from lmmagic.decoding.scheduler import Task
-from lmmagic.decoding.served.writer import WORDS, Answer, ServedWriter
+from lmmagic.decoding.served.writer import WORDS, Response, ServedWriter
 from lmmagic.decoding.session import Session
 from lmmagic.decoding.writer import Watch
 from lmmagic.errors import ConstraintError
@@ -79,23 +79,23 @@ class CompletingWriter(ServedWriter):
             sampling = replace(sampling, temperature=self.session.decoding.temperature)
         is_chat = encoder.is_chat(segments)
         work = self._server.complete(prompt.removesuffix(lead), is_chat, grammar, sampling)
-        self._answer = Answer(self._server.start(work), self.session.usage, cursor)
+        self._response = Response(self._server.start(work), self.session.usage, cursor)
         return None
 
-    def _read(self, cursor: Cursor, answer: Answer) -> Task[Cursor | None]:
-        if (piece := (yield from answer.next())) is None:
-            is_cut = answer.last.ending == "length"
+    def _read(self, cursor: Cursor, response: Response) -> Task[Cursor | None]:
+        if (piece := (yield from response.next())) is None:
+            is_cut = response.last.ending == "length"
             if is_cut or self.mask(cursor)[END_BYTE]:
                 self.close()
                 return self.finish(cursor, "cut" if is_cut else "model")
-            answer.words.append(("", 0))
+            response.words.append(("", 0))
         elif piece.restarts:
-            return next(c for c in cursor.lineage() if len(c.data) <= len(answer.followed))
+            return next(c for c in cursor.lineage() if len(c.data) <= len(response.followed))
         elif text := piece.text:
-            if not answer.texts[1:]:
+            if not response.texts[1:]:
                 text = text.removeprefix(self._lead)
                 self._unpaid = int(not text)
-            count = answer.start.count + piece.tokens - self._unpaid
+            count = response.start.count + piece.tokens - self._unpaid
             words = WORDS.findall(text) if count - cursor.count > 1 else filter(None, [text])
-            answer.words += ((word, count) for word in words)
+            response.words += ((word, count) for word in words)
         return None

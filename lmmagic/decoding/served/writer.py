@@ -29,7 +29,7 @@ _TEMPERATURES = (0.0, 0.6, 0.8, 1.0)  # the least for each try, and the last for
 _TRIES_BEFORE_FALLBACK = 3
 
 
-class Answer:
+class Response:
     """One request. What the server reports of its work goes into the run's counts."""
 
     def __init__(self, call: Call[Piece], usage: Usage, start: Cursor) -> None:
@@ -78,16 +78,16 @@ class ServedWriter(Writer):
         # A text has no more tokens than bytes, so most prompts need no counting.
         if len(ascii(server.encoder.sent(blank.segments))) + self.budget >= session.max_len:
             self.limit(session.max_len - len(session.encode(blank.segments)))
-        self._answer: Answer | None = None
+        self._response: Response | None = None
         self._seeds = np.random.default_rng(0)  # argmax repeats itself, retries included
         self.report(self.start)
 
     def _ask(self, cursor: Cursor, strays: list[str], sampling: Sampling) -> Cursor | None:
-        """Open `_answer`. `strays` did not fit at this cursor; an empty one is an early end."""
+        """Open `_response`. `strays` did not fit at this cursor; an empty one is an early end."""
         raise NotImplementedError
 
-    def _read(self, cursor: Cursor, answer: Answer) -> Task[Cursor | None]:
-        """Add to the answer's words."""
+    def _read(self, cursor: Cursor, response: Response) -> Task[Cursor | None]:
+        """Add to the response's words."""
         raise NotImplementedError
 
     def _strayed(self, cursor: Cursor, word: str) -> Cursor | None:
@@ -106,11 +106,15 @@ class ServedWriter(Writer):
         following: Cursor | None = None
         strays: list[str] = []
         while following is None:
-            answer = self._answer if self._answer and self._answer.followed == cursor.data else None
-            if answer and answer.words:
-                word, count = answer.words.popleft()
+            response = (
+                self._response
+                if self._response and self._response.followed == cursor.data
+                else None
+            )
+            if response and response.words:
+                word, count = response.words.popleft()
                 if word and (following := self._extended(cursor, word, count)):
-                    answer.followed = following.data
+                    response.followed = following.data
                 else:
                     following, strays = self._strayed(cursor, word), [*strays, word]
                     self.close()
@@ -118,8 +122,8 @@ class ServedWriter(Writer):
                 following = ended
             elif not self.mask(cursor)[:END_BYTE].any():
                 following = self.finish(cursor, "constraint")
-            elif answer:
-                following = yield from self._read(cursor, answer)
+            elif response:
+                following = yield from self._read(cursor, response)
             else:
                 self.close()
                 following = self._ask(cursor, strays, self._sampling(random))
@@ -141,9 +145,9 @@ class ServedWriter(Writer):
         return self.start if len(self.rejected) < tries else None
 
     def close(self) -> None:
-        if self._answer:
-            self._answer.call.cancel()
-        self._answer = None
+        if self._response:
+            self._response.call.cancel()
+        self._response = None
 
     def take(self, cursor: Cursor) -> None:
         self.generated += max(cursor.count - cursor.parent.count, 0) if cursor.parent else 0

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from lmmagic.constraints.shapes import HoleShape
 from lmmagic.decoding.session import Session
 from lmmagic.decoding.shaping import turns
-from lmmagic.decoding.shaping.drafts import Draft, spare
+from lmmagic.decoding.shaping.drafts import DraftAnswer, spare
 from lmmagic.decoding.shaping.instructions import asks_to_invent, instruction
 from lmmagic.trace import Segment, Text
 
@@ -27,7 +27,7 @@ class Reply:
     is_taught: bool  # examples show how to answer, and so replace the draft and the cue
     is_invented: bool
     is_begun: bool = False  # whether the draft and the cue are in the prompt
-    draft: Draft | None = None
+    draft: DraftAnswer | None = None
     answer: str | None = None  # a draft that was nothing but a valid value
 
     @classmethod

@@ -28,7 +28,7 @@ _SHORTEST_PROBLEM = 20  # words
 
 
 @dataclass(frozen=True)
-class Draft:
+class DraftAnswer:
     hole: Hole
     segments: tuple[Text, ...]  # as it stands in the prompt
     is_unled: bool = False  # whether it is the model's own first answer
@@ -44,20 +44,20 @@ def spare(session: Session, segments: tuple[Segment, ...]) -> int:
 
 def thought(
     session: Session, blank: Blank, random: np.random.Generator, watch: Watch
-) -> Task[Draft | None]:
+) -> Task[DraftAnswer | None]:
     """What `thinking=N` asks for."""
     how = session.decoding
     if end := session.model.encoder.thought_end:
         opened, stop = (Text("thinking", ""),), Clause("the thought's end", Stop(end, keep=False))
         hole = yield from _free(session, blank, opened, how.thinking, random, watch, stop)
-        return hole and Draft(hole, (Text("thought", hole.text, "the model's own thought"),))
+        return hole and DraftAnswer(hole, (Text("thought", hole.text, "the model's own thought"),))
     lead = () if how.literal else (_STEP_BY_STEP,)
     return _in_reply((yield from _free(session, blank, lead, how.thinking, random, watch)), lead)
 
 
 def first_answer(
     session: Session, blank: Blank, is_number: bool, random: np.random.Generator, watch: Watch
-) -> Task[Draft | None]:
+) -> Task[DraftAnswer | None]:
     """Asked for its working at once, a model also does sums on a number that it should copy."""
     hole = yield from _free(session, blank, (), DRAFT_TOKENS, random, watch)
     if hole and is_number and _is_a_guess(hole, blank):
@@ -97,8 +97,8 @@ def _free(
     return (yield from fill(session, free, random, watch)).hole
 
 
-def _in_reply(hole: Hole | None, lead: tuple[Text, ...]) -> Draft | None:
+def _in_reply(hole: Hole | None, lead: tuple[Text, ...]) -> DraftAnswer | None:
     if not (hole and hole.text.strip()):
         return None
     written = Text("added", f"{hole.text.rstrip()}\n\n", "the model's own draft")
-    return Draft(hole, (*lead, written), not lead)
+    return DraftAnswer(hole, (*lead, written), not lead)

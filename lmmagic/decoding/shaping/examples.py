@@ -37,7 +37,7 @@ class Calibration:
 
 
 @dataclass(frozen=True)
-class Examples:
+class LabelledExamples:
     runs: tuple[LabelledRun, ...]
     shots: int  # how many the model is shown
     calibrations: dict[str, Calibration] = field(default_factory=dict)  # by hole

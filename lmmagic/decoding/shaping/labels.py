@@ -13,7 +13,7 @@ from lmmagic.decoding.option_scoring import Scores, score_options
 from lmmagic.decoding.scheduler import Task, together
 from lmmagic.decoding.session import Session
 from lmmagic.decoding.shaping import turns
-from lmmagic.decoding.shaping.examples import Examples
+from lmmagic.decoding.shaping.examples import LabelledExamples
 from lmmagic.decoding.shaping.instructions import names_all
 from lmmagic.decoding.shaping.similarity import index_of
 from lmmagic.trace import Segment, Text
@@ -92,7 +92,10 @@ def normalised(scores: Scores) -> Scores:
 
 
 def likeness(
-    segments: Sequence[Segment], hole: str, options: Sequence[str], examples: Examples | None
+    segments: Sequence[Segment],
+    hole: str,
+    options: Sequence[str],
+    examples: LabelledExamples | None,
 ) -> Scores:
     """The input's cosine to each option's centroid: that of its name and of its examples."""
     text = "\n".join(segment.text for segment in _inputs(segments, options))

@@ -19,7 +19,7 @@ from lmmagic.models.servers.server import Piece, Sampling, Server
 from lmmagic.trace import Segment
 
 if TYPE_CHECKING:
-    from lmmagic.models.servers.connection import Reply
+    from lmmagic.models.servers.connection import Parsed
 
 _FORCING_BIAS = 1000
 _MOST_LOGPROBS = 20  # vLLM refuses more
@@ -92,7 +92,7 @@ class CompletingServer(Server):
     def _is_one_token(self, text: str) -> bool:
         return len(self.tokenize(ANCHOR + text, False)) == len(self.tokenize(ANCHOR, False)) + 1
 
-    def _own_route(self, route: str, fields: Mapping[str, Any], shape: type[Reply]) -> Reply:
+    def _own_route(self, route: str, fields: Mapping[str, Any], shape: type[Parsed]) -> Parsed:
         """The routes that OpenAI's API lacks lie beside /v1."""
         path = self._connection.address.path.removesuffix("/v1") + route
         return self._connection.ask(path, {"model": self._model, **fields}, shape)

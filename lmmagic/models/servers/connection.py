@@ -17,7 +17,7 @@ from lmmagic.models.servers.addresses import Address
 from lmmagic.models.servers.calls import stop_if_cancelled
 from lmmagic.models.servers.refusals import Refusal
 
-Reply = TypeVar("Reply", bound=pydantic.BaseModel)
+Parsed = TypeVar("Parsed", bound=pydantic.BaseModel)
 _SECONDS_TO_CONNECT = 10
 _FIRST_PAUSE = 0.25  # seconds before a broken stream is asked for again; it doubles
 _NEEDED_HEADERS = ("host", "accept", "accept-encoding", "content-type", "content-length")
@@ -43,7 +43,7 @@ class Connection:
     def close(self) -> None:
         self._client.close()
 
-    def ask(self, path: str, body: Mapping[str, Any] | None, shape: type[Reply]) -> Reply:
+    def ask(self, path: str, body: Mapping[str, Any] | None, shape: type[Parsed]) -> Parsed:
         """A GET if there is no body."""
         return self._read(self._send(path, body), shape)
 
@@ -51,9 +51,9 @@ class Connection:
         self,
         path: str,
         body: Mapping[str, Any],
-        shape: type[Reply],
+        shape: type[Parsed],
         from_line: Callable[[Any], Any] | None = None,
-    ) -> Iterator[Reply | None]:
+    ) -> Iterator[Parsed | None]:
         """The events of an answer. None says that it broke off, and now begins again.
 
         `from_line` is for a server that streams JSON lines, and makes an event of each.
@@ -109,7 +109,7 @@ class Connection:
             self._is_down = is_down
         raise failure  # outside the handlers, so that it carries no request with its headers
 
-    def _read(self, data: object, shape: type[Reply]) -> Reply:
+    def _read(self, data: object, shape: type[Parsed]) -> Parsed:
         try:
             return shape.model_validate(data)
         except pydantic.ValidationError:
