@@ -12,7 +12,7 @@ from safetensors import safe_open
 from lmmagic.models.hub_files import weight_files
 
 
-class Checkpoint:
+class ModelCheckpoint:
     """A file is mapped only while one tensor is read, so the weights are never in memory twice."""
 
     def __init__(self, folder: str, is_fixed: bool) -> None:

@@ -15,7 +15,7 @@ from torch.nn import functional
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 from lmmagic.models.pytorch.attention import BlockAttention
-from lmmagic.models.pytorch.checkpoint import Checkpoint, storage_dtype
+from lmmagic.models.pytorch.checkpoint import ModelCheckpoint, storage_dtype
 from lmmagic.models.pytorch.kernels import Product
 from lmmagic.models.pytorch.token_tree import Pass
 from lmmagic.models.pytorch.weights import Weight
@@ -24,7 +24,7 @@ _FUSABLE = ("granite", "granitemoehybrid", "llama", "mistral", "qwen2", "qwen3")
 _FIXED_ROPE_TYPES = ("default", "linear", "llama3", "yarn")  # others change with the length
 
 
-def fused(config: Any, checkpoint: Checkpoint, dtype: torch.dtype) -> FusedLlama | None:
+def fused(config: Any, checkpoint: ModelCheckpoint, dtype: torch.dtype) -> FusedLlama | None:
     """None for a model or a file layout that needs transformers' layers."""
     window = getattr(config, "sliding_window", None)
     is_usual = (
@@ -79,7 +79,7 @@ def _shapes(config: Any, has_head: bool) -> dict[str, list[int]]:
 class _Reader:
     """Joins the modules that exist among those named, so that they take one product."""
 
-    def __init__(self, checkpoint: Checkpoint, dtype: torch.dtype) -> None:
+    def __init__(self, checkpoint: ModelCheckpoint, dtype: torch.dtype) -> None:
         self._checkpoint, self._dtype = checkpoint, dtype
         self._stored = storage_dtype(checkpoint.dtype, dtype)
         self.weights: list[Weight] = []
@@ -115,7 +115,7 @@ class _Layer:
 class FusedLlama:
     device = torch.device("cpu")
 
-    def __init__(self, config: Any, checkpoint: Checkpoint, dtype: torch.dtype) -> None:
+    def __init__(self, config: Any, checkpoint: ModelCheckpoint, dtype: torch.dtype) -> None:
         layers, size = config.num_hidden_layers, _head_size(config)
         self._heads: int = config.num_attention_heads
         self._kv_heads: int = config.num_key_value_heads

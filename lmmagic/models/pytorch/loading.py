@@ -12,12 +12,12 @@ from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 from transformers.utils import logging as transformers_logging
 
-from lmmagic.models.pytorch.checkpoint import Checkpoint, storage_dtype
+from lmmagic.models.pytorch.checkpoint import ModelCheckpoint, storage_dtype
 from lmmagic.models.pytorch.weights import is_matrix
 
 
 def whole_model(
-    folder: str, config: Any, checkpoint: Checkpoint | None, dtype: torch.dtype, options: Any
+    folder: str, config: Any, checkpoint: ModelCheckpoint | None, dtype: torch.dtype, options: Any
 ) -> Any:
     """Without a checkpoint, transformers reads the files as the options say."""
     is_causal = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
@@ -39,7 +39,9 @@ def whole_model(
     return model
 
 
-def _narrow_model(auto: Any, folder: str, config: Any, checkpoint: Checkpoint, given: Any) -> Any:
+def _narrow_model(
+    auto: Any, folder: str, config: Any, checkpoint: ModelCheckpoint, given: Any
+) -> Any:
     stored = storage_dtype(checkpoint.dtype if checkpoint.shapes else config.dtype, given["dtype"])
 
     def narrowed(module: nn.Module, _: str, parameter: Any) -> Any:

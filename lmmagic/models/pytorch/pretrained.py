@@ -19,7 +19,7 @@ from lmmagic.models.architectures import require_decoder
 from lmmagic.models.hub_files import ADAPTER_CONFIG
 from lmmagic.models.local import Engine, LocalModel
 from lmmagic.models.pytorch import kernels, weights
-from lmmagic.models.pytorch.checkpoint import Checkpoint
+from lmmagic.models.pytorch.checkpoint import ModelCheckpoint
 from lmmagic.models.pytorch.fused_llama import fused
 from lmmagic.models.pytorch.loading import whole_model
 from lmmagic.models.pytorch.packed import PackedEngine
@@ -106,7 +106,7 @@ def _engine(
     is_usual = len(files.options) == 1 and not hasattr(config, "quantization_config")
     # A GPU that computes in 16 bits needs nothing of ours to hold the weights in them.
     is_swapped = is_usual and (is_cpu or dtype == torch.float32)
-    checkpoint = Checkpoint(files.folder, files.is_fixed) if is_swapped else None
+    checkpoint = ModelCheckpoint(files.folder, files.is_fixed) if is_swapped else None
     if (
         checkpoint
         and is_cpu
