@@ -1,7 +1,10 @@
 PYTHON ?= python3
 DATA ?= ../shared/data
+WORKERS ?= 2
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+# One thread for each worker, since more would spin against those of the others.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses $(WORKERS)
 FOR_USE := .venv/.for-use
 FOR_TESTS := .venv/.for-tests
 WITH_LLAMACPP := .venv/.with-llamacpp
@@ -15,12 +18,13 @@ demo: $(FOR_USE)
 lab: $(FOR_USE)
 	$(BIN)/lmmagic lab notebooks -- $(JUPYTER_OPTIONS)
 
-# The tests of GGUF files and of llama-server run if those are installed, as they are in CI.
+# The tests that need the llamacpp extra, chromium, llama-server or Ollama run if that is installed,
+# as all are in CI. A file's tests share servers and kernels, so one worker takes them all.
 test: $(FOR_TESTS)
-	$(BIN)/python -m pytest -m "not slow"
+	$(PYTEST) --dist loadfile -m "not slow"
 
 test-slow: $(WITH_LLAMACPP)
-	$(BIN)/python -m pytest -m slow
+	$(PYTEST) --dist worksteal -m slow
 
 lint: $(WITH_LLAMACPP)
 	$(BIN)/ruff check .

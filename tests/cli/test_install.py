@@ -1,6 +1,5 @@
 """A wheel and a git URL, each installed outside the checkout. Only the dependencies are borrowed."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -14,7 +13,7 @@ from playwright.sync_api import expect
 
 from lmmagic.models.registry import DEFAULT_MODEL
 from tests.support import ROOT
-from tests.support.lab_driver import CHROMIUM, running_lab
+from tests.support.lab_driver import needs_chromium, running_lab
 
 pytestmark = pytest.mark.slow
 
@@ -87,7 +86,7 @@ def test_a_git_url_gives_the_lessons_and_runs_the_tour(repository, tmp_path):
     assert "billable" in call(command, "run", "lmmagic-lessons/01-tour.ipynb", cwd=tmp_path)
 
 
-@pytest.mark.skipif(not CHROMIUM and os.environ.get("CI") != "true", reason="needs chromium")
+@needs_chromium
 def test_a_wheel_opens_the_tour_in_jupyterlab_with_its_widgets(from_wheel, tmp_path):
     with running_lab(
         tmp_path, DEFAULT_MODEL, [from_wheel / "bin/lmmagic", "lab", ".", "--"]

@@ -7,6 +7,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 import torch
+from filelock import FileLock
 from safetensors.torch import load_file
 
 from lmmagic.models import hub
@@ -18,10 +19,11 @@ PRECISIONS = {"f32": "ALL_F32", "f16": "MOSTLY_F16", "bf16": "MOSTLY_BF16", "q8_
 
 def gguf_of(hub_name, precision="bf16"):
     path = FOLDER / f"{hub_name.rpartition('/')[2]}-{precision}.gguf"
-    if not path.exists():
-        FOLDER.mkdir(exist_ok=True)
-        write_gguf(Path(hub.folder(hub_name)), path.with_suffix(".part"), precision)
-        path.with_suffix(".part").replace(path)
+    FOLDER.mkdir(exist_ok=True)
+    with FileLock(path.with_suffix(".lock")):  # two workers may want the same file
+        if not path.exists():
+            write_gguf(Path(hub.folder(hub_name)), path.with_suffix(".part"), precision)
+            path.with_suffix(".part").replace(path)
     return path
 
 

@@ -1,17 +1,14 @@
 """The table of 1,000 rows in a real JupyterLab, live and saved."""
 
 import json
-import os
 import re
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.lab_driver import CHROMIUM, running_lab
+from tests.support.lab_driver import needs_chromium, running_lab
 
-pytestmark = pytest.mark.skipif(
-    not CHROMIUM and os.environ.get("CI") != "true", reason="chromium is not on PATH"
-)
+pytestmark = needs_chromium
 
 CELLS = [
     """import hashlib, os, time, lmmagic, pandas
