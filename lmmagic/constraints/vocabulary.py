@@ -96,7 +96,8 @@ class Vocabulary:
     def inside_word(self) -> Mask:
         """The tokens that begin with a letter, a digit or an underscore, in any script."""
         firsts = (piece.decode(errors="replace")[:1] for piece in self.pieces)
-        return np.array([first.isalnum() or first == "_" for first in firsts]) & self.ordinary
+        is_inside: Mask = np.array([first.isalnum() or first == "_" for first in firsts])
+        return is_inside & self.ordinary
 
     @cached_property
     def outside_word(self) -> Mask:

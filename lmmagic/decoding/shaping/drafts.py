@@ -50,7 +50,9 @@ def thought(
     if end := session.model.encoder.thought_end:
         opened, stop = (Text("thinking", ""),), Clause("the thought's end", Stop(end, keep=False))
         hole = yield from _free(session, blank, opened, how.thinking, random, watch, stop)
-        return hole and DraftAnswer(hole, (Text("thought", hole.text, "the model's own thought"),))
+        if hole is None:
+            return None
+        return DraftAnswer(hole, (Text("thought", hole.text, "the model's own thought"),))
     lead = () if how.literal else (_STEP_BY_STEP,)
     return _in_reply((yield from _free(session, blank, lead, how.thinking, random, watch)), lead)
 

@@ -109,7 +109,7 @@ def _fields(
 ) -> Iterator[_Field]:
     kinds = list(branches(schema, root))
     if isinstance(value, list):
-        items = next((kind["items"] for kind in kinds if "items" in kind), {})
+        items: Any = next((kind["items"] for kind in kinds if "items" in kind), {})
         for item in value:
             yield from _fields(item, items, root, written, True)
     elif isinstance(value, dict):

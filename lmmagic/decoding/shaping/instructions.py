@@ -145,7 +145,7 @@ class Form:
             return f"{{string: {self._either(each, depth + 1)}, ...}}"
         facts = [_FORMATS.get(name := schema.get("format", ""), name), *_bounds(schema)]
         remark = ", ".join(filter(None, facts)) if MARK not in schema else ""
-        return schema.get("type", "any") + (f" ({remark})" if remark else "")
+        return str(schema.get("type", "any")) + (f" ({remark})" if remark else "")
 
     def _fields(self, schema: dict[str, Any], depth: int) -> Iterator[str]:
         for key, field in schema["properties"].items():
