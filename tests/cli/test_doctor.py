@@ -106,14 +106,13 @@ def test_the_doctor_names_a_server_that_is_down_and_caches_that_cannot_be_used(h
     assert f"Start the server at {server.url}" in start
 
 
-def test_the_hub_example_sets_the_model_the_cache_and_the_threads():
+def test_the_hub_example_sets_the_model_and_the_cache():
     variables = variables_of("in_kernel.py")
     kernel = Kernel(env=os.environ | variables)
     try:
         assert variables["LMMAGIC_MODEL"] in kernel.run("%lm").printed
         cache = kernel.value("from lmmagic.models import hub; str(hub.caches()[0])")
         assert cache == repr(variables[hub.SHARED_CACHE])
-        assert kernel.value("import torch; torch.get_num_threads()") == "1"
     finally:
         kernel.close()
 

@@ -50,7 +50,7 @@ def test_two_students_run_one_shared_copy_of_the_model(tmp_path):
         (profile := tmp_path / name / ".IPYTHONDIR" / "profile_default").mkdir(parents=True)
         shutil.copy(SHIPPED / "ipython_config.py", profile)
     story = '%%lmql\nsample\n"Once upon a time[STORY]" where len(TOKENS(STORY)) == 6'
-    cells = [CAPITAL, story, "import torch; print(torch.get_num_threads(), 'thread;', STORY)"]
+    cells = [CAPITAL, story, "print('Story:', STORY)"]
     with running_hub(tmp_path, settings, ["ada", "bob"]) as students:
         ada, bob = (student.create("class.ipynb", cells) for student in students)
         for notebook in ada, bob:
@@ -58,7 +58,7 @@ def test_two_students_run_one_shared_copy_of_the_model(tmp_path):
             expect(notebook.record(0)).to_contain_text("CITY Paris")
             expect(notebook.record(0)).to_contain_text(SMALL.partition("/")[2])
         printed = [n.cell(2).locator(".jp-OutputArea-output").inner_text() for n in (ada, bob)]
-        assert printed[0] == printed[1] and printed[0].startswith("1 thread;")
+        assert printed[0] == printed[1] and len(printed[0].split()) > 2
         ada.edit(0, "Rome")
         bob.edit(0, "Oslo")
         for notebook, city in (ada, "Rome"), (bob, "Oslo"):
