@@ -97,8 +97,8 @@ def test_vllm_s_reasoning_parser_finds_the_thought_closed_or_is_named(serve):
     server = serve(scripted("maybe"), "vllm")
     server.template, server.reasoning_end = TEMPLATES["opens"], "</think>"
     assert holes(CHOICE, server.url)["X"] in ("yes", "no")
-    with pytest.raises(ConstraintError, match="--reasoning-parser"):
-        holes('"Well? [X]" where X in ["yes", "no"]', server.url)
+    with pytest.raises(ConstraintError, match="--reasoning-parser"):  # options could be scored
+        holes('"Well? [X]" where REGEX(X, "[0-9]{4}")', server.url)
 
 
 def test_vllm_stops_at_the_special_token_that_ends_a_thought(serve):

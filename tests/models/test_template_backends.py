@@ -46,7 +46,7 @@ def model(request):
 
 
 def test_the_thought_is_closed_unless_the_template_is_told_otherwise(model):
-    source = ASKED + '[X]" where X in ["a", "b"]'
+    source = f'argmax(literal=True) {ASKED}[X]" where X in ["a", "b"]'
     result = lmmagic.run(source, model=model)
     assert result.prompt.endswith(f"assistant\n<think>\n\n</think>\n\n{result.X}")
     result = lmmagic.run(source, model=lmmagic.model(model, template={"enable_thinking": True}))
@@ -66,7 +66,7 @@ def test_every_prompt_has_one_start_token(model, prompt):
 @pytest.mark.parametrize("prompt", [ASKED, '"a b'])
 def test_the_server_scores_what_the_kernel_scores(local, served, prompt):
     source = prompt + '[X]" distribution X in ["a", "b", "ab"]'
-    here, there = (dict(holes(source, model)["P(X)"]) for model in (local, served))
+    here, there = (dict(holes(source, model, literal=True)["P(X)"]) for model in (local, served))
     assert there == pytest.approx(here, abs=0.01)
 
 
