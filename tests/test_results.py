@@ -28,6 +28,12 @@ def test_a_result_saved_in_format_1_opens():
     assert result.variables["N"] == 4 and result.holes[0].steps[0].probability > 0.9
 
 
+def test_a_result_saved_in_format_2_opens():
+    result = lmmagic.load(SAVED / "result-v2.json")
+    assert (result.N, result.holes[0].thought, result.votes) == (4, "It is 4.", [(4, 1.0)])
+    assert [s.text for s in result.attempts[-1].segments if s.is_added][-1] == "Answer: "
+
+
 def test_objects_are_saved_in_their_json_form(tmp_path):
     @dataclasses.dataclass
     class Pet:

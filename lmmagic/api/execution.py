@@ -16,6 +16,7 @@ from lmmagic.assertions.repair import Repair
 from lmmagic.constraints.subject import Finished
 from lmmagic.decoding import settings
 from lmmagic.decoding.scheduler import Task, drive
+from lmmagic.decoding.shaping import turns
 from lmmagic.decoding.shaping.examples import LabelledExamples
 from lmmagic.errors import LMMagicError, OptionError, summary, warn_user
 from lmmagic.models import registry
@@ -73,6 +74,11 @@ class Execution:
         judged = map(QueryRetries.of, branches)
         retrier.warn([one for each in judged for one in engine.unmet(each.record, each.history)])
         self._warn_of_cuts(run)
+        if run.decoding.thinking and not turns.has_open_reply(branches[0].segments):
+            warn_user(
+                "thinking did nothing, since no hole opens the assistant's turn. "
+                'Write it as "{:user}...{:assistant}[ANSWER]".'
+            )
         if isinstance(run.output_writer, writers.PrintingOutputWriter):
             run.output_writer.finish(self.results[0].prompt)
         values = [

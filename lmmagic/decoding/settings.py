@@ -127,6 +127,8 @@ def decoding(written: str | None, arguments: Mapping[str, Any]) -> Decoding:
             require_number(key, value, *_RANGES[key])
     if given.get("subdecoder", "beam") not in ("sample", "beam"):
         raise OptionError(f"subdecoder is 'sample' or 'beam', not {given['subdecoder']!r}.")
+    if given.get("agg", "mean") not in ("sum", "mean", "normalized"):
+        raise OptionError(f"agg is 'sum', 'mean' or 'normalized', not {given['agg']!r}.")
     if not isinstance(given.get("literal", False), bool):
         raise OptionError(f"literal is True or False, not {given['literal']!r}.")
     if name == "var":

@@ -72,6 +72,10 @@ class TestWhereItApplies:
         result = run('"{:user}{text}{:assistant}[X: inner]"', self.TOY, inner=inner)
         assert result.X == "billing"
 
+    def test_thinking_with_no_reply_to_precede_says_so(self):
+        with pytest.warns(RuntimeWarning, match="thinking did nothing"):
+            run('"{text}[Y]" where Y in teams', self.TOY, thinking=5)
+
     def test_literal_is_true_or_false(self):
         with pytest.raises(lmmagic.OptionError, match="True or False"):
             run(LABEL, self.TOY, literal="no")

@@ -31,7 +31,7 @@ const KEYWORDS = among(
     "from global if import in is lambda None not or pass raise return True try while with yield",
 );
 const CLAUSES = among("where distribution distribute");
-const STATEMENTS = among("suggest argmax sample beam beam_search beam_sample beam_var var best_k");
+const STATEMENTS = among("suggest argmax sample beam beam_search beam_sample beam_var var best_k vote smc");
 const OPERATORS = among(
   "STOPS_AT STOPS_BEFORE INT REGEX STARTS_WITH ESCAPED ERASE TOKENS WORDS SENTENCES len",
 );

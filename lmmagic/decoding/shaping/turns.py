@@ -18,6 +18,11 @@ def reply_start(segments: Sequence[Segment]) -> int | None:
     return None
 
 
+def has_open_reply(segments: Sequence[Segment]) -> bool:
+    """Whether one of the holes opens an assistant's turn."""
+    return any(s.kind == "hole" and reply_start(segments[:i]) for i, s in enumerate(segments))
+
+
 def request(segments: Sequence[Segment], reply: int) -> slice:
     """The message that the reply answers. Roles that lmmagic added do not divide it."""
     roles = (
