@@ -24,7 +24,7 @@ test: $(FOR_TESTS)
 	$(PYTEST) --dist loadfile -m "not slow"
 
 test-slow: $(WITH_LLAMACPP)
-	$(PYTEST) --dist worksteal -m slow
+	$(PYTEST) --dist loadgroup -m slow
 
 lint: $(WITH_LLAMACPP)
 	$(BIN)/ruff check .

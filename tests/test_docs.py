@@ -29,7 +29,12 @@ def shell(tmp_path, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore::lmmagic.SuggestionWarning")
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.parent != ROOT))
+        for page in PAGES
+        if "```python" in page.read_text()
+    ],
 )
 def test_the_examples_run(page, shell):
     for block in BLOCK.findall(page.read_text()):

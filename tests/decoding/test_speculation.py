@@ -28,6 +28,7 @@ def texts(model):
     return [[r.prompt for r in f] if isinstance(f, list) else f.prompt for f in found]
 
 
+@pytest.mark.slow
 def test_each_optimisation_off_gives_the_same_text_in_float32(monkeypatch):
     network = transformers.AutoModelForCausalLM.from_pretrained(SMALL, dtype=torch.float32)
     fused = lmmagic.model(SMALL, dtype="float32")

@@ -147,6 +147,7 @@ def test_a_real_chat_model_answers_and_ends_by_itself(small):
     assert "Paris" in result.variables["A"] and result.holes[0].ended == "model"
 
 
+@pytest.mark.slow
 def test_gpt2_ends_at_the_cap_and_refuses_a_long_prompt():
     name = "openai-community/gpt2"
     result = lmmagic.run('"Good morning[X]"', model=name)

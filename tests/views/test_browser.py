@@ -1,4 +1,7 @@
-"""The views in a real JupyterLab, in Chromium. One server and one kernel serve all the tests."""
+"""The views in a real JupyterLab, in Chromium. One server and one kernel serve all the tests.
+
+Those that load a page of their own are slow.
+"""
 
 import json
 import re
@@ -10,7 +13,7 @@ from playwright.sync_api import expect
 
 from tests.support.lab_driver import FINDING_TOYS, needs_chromium, running_lab
 
-pytestmark = needs_chromium
+pytestmark = [needs_chromium, pytest.mark.xdist_group("browser")]
 
 SET_UP = f"""{FINDING_TOYS}
 from tests.support.toys import scripted
@@ -141,6 +144,7 @@ def test_controls_run_it_again(live):
     expect(live.cell(1).get_by_text("before France", exact=True)).to_be_hidden()
 
 
+@pytest.mark.slow
 def test_a_reload_and_a_second_tab_show_what_the_kernel_has_and_a_save_the_cells_own(lab, live):
     live.run(1)
     live.edit(1, "Rome")
@@ -310,6 +314,7 @@ def test_tools_go_with_the_kernel(live, saved):
     assert "widgets" not in saved.metadata and "widget-view" not in json.dumps(saved)
 
 
+@pytest.mark.slow
 def test_reopened_without_a_kernel(lab, session, saved):
     session.close()
     reopened = lab.open("live.ipynb", kernel=False)
@@ -319,6 +324,7 @@ def test_reopened_without_a_kernel(lab, session, saved):
     assert_quiet(reopened)
 
 
+@pytest.mark.slow
 def test_reopened_untrusted(lab, saved):
     nbformat.write(
         nbformat.from_dict(saved | {"metadata": {"from": "elsewhere"}}), lab.folder / "sent.ipynb"
@@ -330,6 +336,7 @@ def test_reopened_untrusted(lab, saved):
     assert_quiet(reopened)
 
 
+@pytest.mark.slow
 def test_exported_and_read_without_javascript(lab, saved):
     exported, _ = nbconvert.HTMLExporter().from_notebook_node(saved)
     page = lab.browser.new_page(java_script_enabled=False)
@@ -337,6 +344,7 @@ def test_exported_and_read_without_javascript(lab, saved):
     assert_readable(page)
 
 
+@pytest.mark.slow
 def test_without_anywidgets_front_end(lab):
     """As after installing into a server that is already running."""
     notebook = lab.create(

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from tests.support.lab_driver import needs_chromium, running_lab
 
-pytestmark = needs_chromium
+pytestmark = [needs_chromium, pytest.mark.slow, pytest.mark.xdist_group("table")]
 
 CELLS = [
     """import hashlib, os, time, lmmagic, pandas
