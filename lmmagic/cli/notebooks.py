@@ -32,6 +32,8 @@ def run_notebook(path: Path, settings: dict[str, Any], save: bool) -> None:
     notebook = _read(path)
     execute(notebook, KERNEL, path.parent, settings, _show)
     if save:
+        for cell in notebook.cells:
+            _drop_progress_bars(cell)
         with replacing(path.resolve()) as draft:
             nbformat.write(notebook, draft)
             shutil.copymode(path, draft)
@@ -109,6 +111,14 @@ def _read(path: Path) -> Any:
     if language.lower() != "python":
         raise OptionError(f"{path} is written in {language!r}, and the kernel runs Python.")
     return notebook
+
+
+def _drop_progress_bars(cell: Any) -> None:
+    """A bar that erased itself would be saved as each of its states, in a red box."""
+    errors = [output for output in cell.get("outputs", []) if output.get("name") == "stderr"]
+    written = "".join(output.text for output in errors)
+    if written.endswith(" \r") and "\n" not in written:
+        cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
 
 
 def _show(cell: Any) -> None:

@@ -140,6 +140,14 @@ def test_a_notebook_runs_in_its_folder_and_is_saved_without_widget_state(run):
     assert sorted(path.name for path in Path("class").iterdir()) == ["n.ipynb", "name.txt"]
 
 
+def test_a_saved_notebook_keeps_warnings_and_no_erased_progress_bar(run):
+    bar = "import sys, tqdm\nfor _ in tqdm.trange(3, leave=False): print('row')"
+    assert run(notebook(bar, "print('careful', file=sys.stderr)"), "--save", name="n.ipynb")[0] == 0
+    with_bar, with_warning = nbformat.read("n.ipynb", 4).cells
+    assert "".join(output.text for output in with_bar.outputs) == "row\n" * 3
+    assert [output.text for output in with_warning.outputs] == ["careful\n"]
+
+
 def test_a_notebook_that_fails_stops_and_is_not_saved(run):
     source = notebook("print('first')", '%%lmql\n"{nobody}[X]"', "print('third')")
     code, out, err = run(source, "--save", name="n.ipynb")
