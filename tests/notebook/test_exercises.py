@@ -71,7 +71,11 @@ ANSWERS = {
         ('Literal["train", "bus", "ferry"]', ['Literal["bus", "ferry", "train"]', 'Literal["train", "bus", "ferry"] = "bus"'], ["str", 'Literal["train", "bus"]']),
         ("nights: int", [], ["nights: str"]),
     ],
-    (5, "accuracy"): [("sum(right) / len(rows)", ["right.count(True) / len(right)", "sum(map(int, right)) / len(results)"], ["sum(right)", "0.25", "sum(right) / 4", "1 - sum(right) / len(rows)"])],
+    (5, "changes"): [
+        ("old != right and new == right", ["old != new == right", "(old == right) < (new == right)"], ["new == right", "old != new", "old != right and old != new"]),
+        ("old == right and new != right", ["new != old == right"], ["new != right", "old != new and new != right"]),
+        ("return fixed, broke", ["return [fixed, broke]"], ["return broke, fixed", "return fixed - broke", "return max(fixed - broke, 0), max(broke - fixed, 0)"]),
+    ],
     (6, "storeroom"): [
         ("ITEM in list(stock)", ["ITEM in stock", "ITEM in stock.keys()"], ['ITEM in ["hammers", "ladders", "buckets"]', 'STOPS_BEFORE(ITEM, " ")']),
         ("{stock[ITEM]}", [], ["[COUNT: int]", "3"]),
@@ -82,7 +86,7 @@ ANSWERS = {
          ["TITLE in list(notes)", "TITLE not in seen", "TITLE in list(notes) and TITLE not in seen[-1:]"]),
     ],
     (7, "slogan"): [
-        ("assert word in SLOGAN,", ["assert word in SLOGAN.lower(),", "assert word in SLOGAN.split(),"], ['assert "steel" in SLOGAN,', "suggest word in SLOGAN,", "assert SLOGAN in word,"]),
+        ("assert word in SLOGAN.lower(),", ["assert word in SLOGAN,", "assert word in SLOGAN.split(),"], ['assert "ocean" in SLOGAN,', "suggest word in SLOGAN,", "assert SLOGAN in word,"]),
         ("len(SLOGAN) <= 60", ["len(SLOGAN) < 61"], ["len(SLOGAN) <= 80", "len(SLOGAN.split()) <= 60"]),
     ],
     (7, "sign"): [
@@ -105,8 +109,8 @@ ANSWERS = {
          [FILMS.replace("k=2", "k=3"), FILMS.replace("query", '"film"'), '[p for p in store.search(query, k=2) if p.metadata["kind"] == "film"]']),
     ],
     (9, "quote"): [
-        ("1 <= len(WORDS(ANSWER)) <= 3", ["0 < len(WORDS(ANSWER)) < 4", "1 <= len(ANSWER.split()) <= 3"], ["len(WORDS(ANSWER)) <= 3", "1 <= len(WORDS(ANSWER)) < 3", "1 <= len(WORDS(ANSWER))"]),
-        ("ANSWER in context and ", [], [""]),
+        ("1 <= len(WORDS(ANSWER)) <= 3", ["0 < len(WORDS(ANSWER)) < 4", "1 <= len(ANSWER.split()) <= 3", "len(WORDS(ANSWER)) <= 3"], ["len(WORDS(ANSWER)) <= 4", "1 <= len(WORDS(ANSWER)) < 3", "1 <= len(WORDS(ANSWER))"]),
+        (": Span(context)]\"' where ", [": lmmagic.Span(context)]\"' where "], ["]\"' where ", "]\"' where ANSWER in context and ", ": Span(question)]\"' where "]),
     ],
     (9, "recall"): [
         (FOUND + " / len(needed)", ["len(titles & set(needed)) / len(needed)", "1 - len(set(needed) - titles) / len(needed)"],
@@ -178,7 +182,11 @@ def set_up_in(source):
         return "" if re.match(r"%%\w+( --|\n)", source) else source
     shows = (ast.Expr, ast.For, ast.Try)
     statements = (ast.unparse(s) for s in ast.parse(source).body if not isinstance(s, shows))
-    return "\n".join(s for s in statements if not re.search(r"= (lmmagic.evaluate|pipeline)\(", s))
+    return "\n".join(
+        s
+        for s in statements
+        if not re.search(r"= (lmmagic.evaluate|pipeline)\(|bootstrap\(.*gold=", s)
+    )
 
 
 def test_a_check_leaves_no_names_and_its_verdicts_look_different(kernel):

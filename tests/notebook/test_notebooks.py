@@ -1,18 +1,22 @@
 """The notebooks are saved in a form that GitHub shows, and the lessons' exercises work."""
 
+import os
 import re
 
 import nbformat
 import pytest
 
+from lmmagic.models.registry import DEFAULT_MODEL
 from lmmagic.notebook.exercises import NOT_YET, PASSED
 from tests.support import ROOT
 from tests.support.kernel_driver import Kernel
+from tests.support.real_server import llama_server, require
 
 FOLDER = ROOT / "notebooks"
 LESSONS = sorted(FOLDER.glob("*.ipynb"))
 CASE_STUDIES = sorted(FOLDER.glob("case-studies/*.ipynb"))
 SOLUTION = re.compile(r"```python\n(.*)\n```", re.DOTALL)
+SEARCHES = re.compile(r"\b(beams?|smc)\b")  # cells that a server cannot run
 
 
 def each(paths):
@@ -71,12 +75,14 @@ def kernel(tmp_path, monkeypatch):
     started.close()
 
 
-def run_all(kernel, path, solved=False):
+def run_all(kernel, path, solved=False, skipping=None):
     """Runs the notebook from top to bottom, and gives what its checks printed."""
     solutions = (SOLUTION.search(c.source)[1] for c in cells_of(path) if role(c) == "solution")
     verdicts = []
     for cell in cells_of(path, "code"):
         source = next(solutions) if solved and role(cell) == "exercise" else cell.source
+        if skipping and skipping.search(source):
+            continue
         output = kernel.run(source, headless=True)
         assert not output.error, f"{source}\n{output.error}"
         if role(cell) == "check":
@@ -99,3 +105,24 @@ def test_each_starter_gets_a_hint_and_each_solution_passes(path, kernel):
 def test_a_case_study_runs(path, kernel):
     run_all(kernel, path)
     assert kernel.value("len(_.holes) > 1") == "True"
+
+
+@pytest.fixture(scope="module")
+def server():
+    require("llama-server")
+    from tests.support.gguf_maker import gguf_of
+
+    arguments = "--parallel", "4", "--ctx-size", "8192", "--threads", "1"
+    with llama_server(gguf_of(DEFAULT_MODEL, "q8_0"), *arguments) as (url, _):
+        yield url
+
+
+@pytest.mark.slow
+@each([path for path in LESSONS if path.stem != "03-masks"])
+def test_a_lesson_is_solved_on_a_shared_server(path, server, tmp_path):
+    kernel = Kernel(env={**os.environ, "LMMAGIC_MODEL": server}, cwd=tmp_path)
+    try:
+        verdicts = run_all(kernel, path, solved=True, skipping=SEARCHES)
+    finally:
+        kernel.close()
+    assert [verdict for verdict in verdicts if PASSED not in verdict] == []
