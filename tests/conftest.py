@@ -36,6 +36,14 @@ def small_by_default():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_ipython_folder(tmp_path_factory):
+    """No kernel reads the user's settings, and two workers write no history to one database."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("IPYTHONDIR", str(tmp_path_factory.mktemp("ipython")))
+        yield
+
+
 @pytest.fixture
 def serve(monkeypatch):
     """Starts a `FakeServer`. Its model is forgotten with it, since ports are used again."""

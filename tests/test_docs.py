@@ -4,6 +4,7 @@ import re
 
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
 
 from lmmagic.models import registry
 from tests.support import ROOT
@@ -17,9 +18,10 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 def shell(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("LMMAGIC_MODEL", SMALL)
-    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     monkeypatch.setattr("builtins.input", lambda *prompt: "Name a colour.")
-    started = InteractiveShell.instance()
+    started = InteractiveShell.instance(
+        config=Config({"HistoryManager": {"hist_file": ":memory:"}})
+    )
     started.extension_manager.load_extension("lmmagic")
     yield started
     started.restore_sys_module_state()
