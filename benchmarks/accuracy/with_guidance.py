@@ -9,7 +9,6 @@ import time
 from typing import Any
 
 import guidance
-from guidance.chat import ChatTemplate
 from jinja2 import Template
 from llama_cpp import Llama
 
@@ -19,22 +18,15 @@ from benchmarks.speed.with_guidance import without_start_token
 
 @functools.cache
 def loaded(file: str) -> Any:
-    """guidance does not know this chat template, so it is given the text around one request."""
+    """The model, and its chat template's text around a request, which guidance does not know."""
     threads = int(os.environ.get("OMP_NUM_THREADS") or os.cpu_count() or 1)
     llama = Llama(file, n_ctx=2048, n_threads=threads, n_threads_batch=threads, verbose=False)
     messages = [{"role": "user", "content": "\0"}]
     template = Template(llama.metadata["tokenizer.chat_template"], trim_blocks=True)
     before, after = template.render(messages=messages, add_generation_prompt=True).split("\0")
 
-    class OneRequest(ChatTemplate):
-        def get_role_start(self, role_name: str, **_: Any) -> str:
-            return before if role_name == "user" else after
-
-        def get_role_end(self, role_name: str | None = None) -> str:
-            return ""
-
     quiet = {"echo": False, "enable_monitoring": False}
-    return without_start_token(guidance.models.LlamaCpp(llama, chat_template=OneRequest, **quiet))
+    return without_start_token(guidance.models.LlamaCpp(llama, **quiet)), before, after
 
 
 def hole(task: Task, row: Row) -> Any:
@@ -48,13 +40,12 @@ def hole(task: Task, row: Row) -> Any:
     return guidance.json("Y", schema=closed, temperature=0, max_tokens=256, lenient=True)
 
 
-def answer(task: Task, row: Row, model: Any) -> Row:
+def answer(task: Task, row: Row, file: str) -> Row:
+    model, before, after = loaded(file)
     started = time.process_time()
-    with guidance.user():
-        model += task.prompt(row)
     try:
-        with guidance.assistant():
-            model += hole(task, row)
+        # In one step, since each step cuts guidance's KV cache back to its own prompt.
+        model += before + task.prompt(row) + after + hole(task, row)
         value = model["Y"] if task.kind == "label" else json.loads(model["Y"])
     except (ValueError, KeyError):  # it was cut at its 256 tokens
         value = None
@@ -62,4 +53,4 @@ def answer(task: Task, row: Row, model: Any) -> Row:
 
 
 if __name__ == "__main__":
-    serve(lambda task, _, file: [answer(task, row, loaded(file)) for row in task.rows])
+    serve(lambda task, _, file: [answer(task, row, file) for row in task.rows])
