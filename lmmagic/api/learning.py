@@ -92,7 +92,7 @@ def _run(query: Query, row: _Labelled, teacher: Any) -> Task[None]:
     def observe(progress: Progress) -> None:
         if progress.found and (opened := progress.found[0]).spec.name in row.answers:
             shape = shape_of(opened.constraint, with_predicates=False)
-            if shape and shape.options and not progress.branch.run.server:
+            if shape and labels.can_rank(progress.branch.run, shape.options):
                 row.options[opened.spec.name] = shape.options
             elif shape and opened.reply and shape.kind in ("int", "float", "decimal"):
                 row.drafted.add(opened.spec.name)

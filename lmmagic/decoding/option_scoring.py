@@ -13,6 +13,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +29,7 @@ from lmmagic.trace import Segment
 
 Scores = NDArray[np.float64]
 Options = Sequence[Sequence[str]]  # the spellings of each
+_SERVED: WeakKeyDictionary[Server, Memo] = WeakKeyDictionary()
 _END = -1
 _NODES_AT_ONCE = 64  # each holds a logit for every token of the vocabulary
 _SMALL_TREE = 16  # nodes: to score them all in the prefill costs less than a second pass
@@ -51,7 +53,12 @@ def score_options(
     owners = {lead + text: index for index, texts in enumerate(options) for text in texts}
     owners |= {lead + texts[0]: index for index, texts in enumerate(options)}
     if server := session.server:
-        spelt = yield from _served(session, server, segments, list(owners), lead)
+        # Only the empty inputs of calibration need every option, and all rows share them.
+        is_shared = needed is not None and len(needed) == len(options)
+        memo = _SERVED.setdefault(server, Memo()) if is_shared else Memo()
+        if (spelt := memo.get(key := digest(session.text(segments), list(owners)))) is None:
+            spelt = yield from _served(session, server, segments, list(owners), lead)
+            memo.keep(key, spelt, len(spelt))
     else:
         chosen = None if needed is None else [t for t, owner in owners.items() if owner in needed]
         spelt = yield from _local(session, segments, list(owners), bool(lead), chosen)

@@ -96,6 +96,14 @@ class TestOptions:
         result = run(LABEL, toy, teams=options)
         assert value == result.Y and result.holes[0].confidence > 0.99
 
+    @pytest.mark.parametrize("owner", ["llamacpp", "vllm"])
+    def test_a_server_scores_spellings_too_and_measures_its_bias_once(self, serve, owner):
+        toy = scripted(lambda text: "Label: Tech support" if "Hello" in text else "Label: ?")
+        url = serve(toy, owner).url
+        first, second = (run(LABEL, url, text) for text in ("Hello", "Hello again"))
+        assert first.Y == second.Y == "tech_support"
+        assert first.usage.requests == 4 * second.usage.requests
+
     def test_yes_is_true(self):
         toy = replier(lambda request: ["Answer: Yes" if "Hello" in request else "?"])
         assert run(NUMBER.replace("int", "bool"), toy).Y is True

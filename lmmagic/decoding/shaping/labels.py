@@ -14,7 +14,7 @@ from lmmagic.decoding.scheduler import Task, together
 from lmmagic.decoding.session import Session
 from lmmagic.decoding.shaping import turns
 from lmmagic.decoding.shaping.examples import LabelledExamples
-from lmmagic.decoding.shaping.instructions import names_all
+from lmmagic.decoding.shaping.instructions import MOST_OPTIONS, names_all
 from lmmagic.decoding.shaping.similarity import index_of
 from lmmagic.trace import Segment, Text
 
@@ -79,6 +79,12 @@ def rank(
         needed.add(best)
         scores = normalised((yield from score_options(session, blank.segments, spelt, needed)))
     return ranked
+
+
+def can_rank(session: Session, options: Sequence[str]) -> bool:
+    """On a server each spelling costs requests, and a chat API scores nothing."""
+    most = 0 if session.is_chat_api else FEW if session.server else MOST_OPTIONS
+    return 1 < len(options) <= most
 
 
 def is_calibrated(session: Session, blank: Blank) -> bool:

@@ -15,7 +15,6 @@ from lmmagic.decoding.session import Session
 from lmmagic.decoding.shaping import labels, turns
 from lmmagic.decoding.shaping.additions import Reply
 from lmmagic.decoding.shaping.grounding import grounded
-from lmmagic.decoding.shaping.instructions import MOST_OPTIONS
 from lmmagic.decoding.writer import Filled, Watch, Writer
 from lmmagic.trace import Ending
 
@@ -31,7 +30,7 @@ def fill_shaped(
         shape = shape_of(blank.constraint, with_predicates=False)
     if session.server and reply and reply.answer is not None:  # to ask again costs a request
         filled = given(writer_for(session, blank, watch), reply.answer, "model")
-    elif shape and not session.server and 1 < len(shape.options) <= MOST_OPTIONS:
+    elif shape and labels.can_rank(session, shape.options):
         has_thought = bool(reply and reply.draft)
         filled = yield from _chosen(session, blank, shape.options, has_thought, random, watch)
     filled = filled or (yield from fill(session, blank, random, watch))
