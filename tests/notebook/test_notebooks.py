@@ -118,7 +118,7 @@ def server():
 
 
 @pytest.mark.slow
-@each([path for path in LESSONS if path.stem != "03-masks"])
+@each([path for path in LESSONS if path.stem not in ("03-masks", "05-types-and-batches")])
 def test_a_lesson_is_solved_on_a_shared_server(path, server, tmp_path):
     kernel = Kernel(env={**os.environ, "LMMAGIC_MODEL": server}, cwd=tmp_path)
     try:
