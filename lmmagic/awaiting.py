@@ -113,6 +113,8 @@ def sync_iterator(items: Any) -> Iterator[Any]:
 
 def sync_context(manager: Any) -> contextlib.AbstractContextManager[Any]:
     class Synchronous:
+        acquire = property(lambda _: manager.acquire)  # by which a lock is known
+
         def __enter__(self) -> Any:
             return wait_for(manager.__aenter__)
 

@@ -19,7 +19,7 @@ from lmmagic.models.protocol import Tokens
 from lmmagic.runtime import decorators
 from lmmagic.runtime.activation import Activation
 from lmmagic.runtime.context import ProgramContext
-from lmmagic.runtime.interpreter import NO_VALUE, Interpreter
+from lmmagic.runtime.interpreter import NO_VALUE, Entered, Interpreter
 from lmmagic.runtime.opening import OpenHole
 from lmmagic.trace import Attempt, Hole, Pruned, Result, Segment
 
@@ -147,6 +147,11 @@ class Branch:
     def returned(self) -> Any:
         return self.stack[0].interpreter.returned
 
+    @property
+    def locks(self) -> list[Entered]:
+        """Its open `with` blocks that hold one. Branches share a thread, so none can wait."""
+        return [lock for activation in self.stack for lock in activation.interpreter.locks]
+
     def fork(self) -> Branch:
         twin = copy.copy(self)
         twin.stack = [activation.fork() for activation in self.stack]
@@ -167,6 +172,9 @@ class Branch:
 
     def go_back(self, earlier: Branch) -> None:
         """Become the branch as it was then. That starts a new decoder call."""
+        for lock in reversed(self.locks):
+            if lock not in earlier.locks:
+                lock.leave()
         vars(self).update(vars(earlier.fork()), billed=())
 
     def attempt(self, *open_hole: Hole) -> Attempt:

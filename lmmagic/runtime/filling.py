@@ -68,6 +68,8 @@ def run_to_end(
 ) -> Task[Branch]:
     while opened:
         try:
+            for lock in branch.locks:
+                lock.retake()
             yield from _fill(branch, opened, random)
         except (Exception, KeyboardInterrupt) as error:
             branch.throw(error)
@@ -84,7 +86,7 @@ def _fill(branch: Branch, opened: OpenHole, random: np.random.Generator) -> Task
 
 def as_branch(branch: Branch, task: Task[T]) -> Task[T]:
     """The task, during which validators and decorators read this branch's variables."""
-    if any(activation.interpreter.holds_lock for activation in branch.stack):
+    if branch.locks:
         branch.activate()  # alone, since another row or sample that wants the lock would hang
         return drive(branch.run.counted(task))
     resume: Callable[[], Needs] = task.__next__

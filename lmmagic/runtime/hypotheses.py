@@ -15,10 +15,11 @@ from lmmagic.decoding.replay import best_successors
 from lmmagic.decoding.sampling import paired
 from lmmagic.decoding.scheduler import Task, together
 from lmmagic.decoding.scoring import score_tokens
-from lmmagic.errors import AssertionFailed, ConstraintError
+from lmmagic.errors import AssertionFailed, ConstraintError, LMMagicError
 from lmmagic.models.prefixes import shared_length
 from lmmagic.runtime.branch import Branch, Score
 from lmmagic.runtime.filling import as_branch, commit, next_hole, open_writer
+from lmmagic.runtime.interpreter import Entered
 from lmmagic.runtime.opening import OpenHole
 from lmmagic.runtime.pruning import Tips
 from lmmagic.runtime.replies import begun
@@ -67,6 +68,7 @@ class Space:
         self._values: set[tuple[LocalWriter | None, str]] = set()
         self._waiting: dict[Branch, None] = {}  # the branches that stand at a hole
         self._uncaught: BaseException | None = None
+        self._shared_locks: list[Entered] = []
 
     def guarded(
         self, step: Task[list[Hypothesis]], live: list[Hypothesis]
@@ -160,8 +162,11 @@ class Space:
                     branch.throw(error)
                 opened = yield from next_hole(branch)
                 try:
-                    yield from _score_template(branch) if self._scores_template else ()
-                    opened = opened and (yield from begun(branch, opened, self.random))
+                    self._refuse_late_lock(branch)
+                    if self._scores_template:
+                        yield from as_branch(branch, _score_template(branch))
+                    if opened:
+                        opened = yield from as_branch(branch, begun(branch, opened, self.random))
                     hole = open_writer(branch, opened) if opened else None
                     self._waiting |= {branch: None} if hole else {}
                     return Hypothesis(branch, hole, hole.start if hole else None, opened)
@@ -174,13 +179,23 @@ class Space:
             self._uncaught = uncaught
             raise
 
+    def _refuse_late_lock(self, branch: Branch) -> None:
+        """Hypotheses advance in lock-step, so the next one to want that lock would hang."""
+        if not self._values:  # nothing has forked yet
+            self._shared_locks = branch.locks
+        if any(lock not in self._shared_locks for lock in branch.locks):
+            raise LMMagicError(
+                f"{branch.run.decoding.decoder} decodes its branches together, so they cannot take "
+                "turns at a lock. Take it once, before the first hole, or use sample or argmax."
+            )
+
     def last_resort(self) -> Task[list[Hypothesis]]:
         """With nothing else left, backtrack from the best dead end, or raise."""
         if not self.dead_ends:
             raise self.error or ConstraintError("Every hypothesis was pruned.")
         one = self.dead_ends.pop()
         assert one.hole is not None and one.cursor is not None
-        cursor = yield from recover(one.hole, one.cursor, self.random)
+        cursor = yield from as_branch(one.branch, recover(one.hole, one.cursor, self.random))
         return (yield from self.keep(self.distinct([replace(one, cursor=cursor)])))
 
 

@@ -56,17 +56,27 @@ class _Iterating:
     items: Iterator[Any]
 
 
-@dataclass
-class _Entered:
+@dataclass(eq=False)
+class Entered:
     """A `with` block. Forks share this frame, and `branches` of them have yet to leave it."""
 
     manager: Any
     branches: int = 1
 
+    @property
+    def is_lock(self) -> bool:
+        return hasattr(self.manager, "acquire")
+
+    def retake(self) -> None:
+        """Acquire a lock again, if a fork has released it."""
+        if self.branches < 1:
+            self.manager.__enter__()
+            self.branches = 1
+
     def leave(self, error: BaseException | None = None) -> bool:
         """A lock or a file is one thing for all branches, and so is released once."""
         self.branches -= 1
-        if self.branches and Copier({}).attempt(self.manager) is self.manager:
+        if self.branches and (self.is_lock or Copier({}).attempt(self.manager) is self.manager):
             return False
         return bool(
             self.manager.__exit__(error and type(error), error, error and error.__traceback__)
@@ -90,7 +100,7 @@ class _Interrupted:
 _Frame = (
     _Running
     | _Iterating
-    | _Entered
+    | Entered
     | _Handling
     | _Interrupted
     | nodes.While
@@ -127,9 +137,8 @@ class Interpreter:
         return not self._frames
 
     @property
-    def holds_lock(self) -> bool:
-        managers = (frame.manager for frame in self._frames if isinstance(frame, _Entered))
-        return any(hasattr(manager, "acquire") for manager in managers)
+    def locks(self) -> list[Entered]:
+        return [frame for frame in self._frames if isinstance(frame, Entered) and frame.is_lock]
 
     def activate(self) -> dict[str, Any]:
         """Make this branch's variables the globals of the program's code, and give them."""
@@ -184,7 +193,7 @@ class Interpreter:
     def hand_over(self, count: int) -> None:
         """This many forks will go on in its place, and the last to leave a `with` block ends it."""
         for frame in self._frames:
-            if isinstance(frame, _Entered):
+            if isinstance(frame, Entered) and not frame.is_lock:  # which they take in turn
                 frame.branches += count - 1
 
     def advance(self) -> Event | None:
@@ -216,7 +225,7 @@ class Interpreter:
                 self._push(*((frame, node.body) if item is not NO_VALUE else (node.orelse,)))
             case nodes.TryExcept(orelse=block) | nodes.TryFinally(final=block):
                 self._push(block)
-            case _Entered():
+            case Entered():
                 frame.leave()
             case _Interrupted(signal):
                 self.unwind(signal)
@@ -243,7 +252,7 @@ class Interpreter:
             case nodes.With(expression, assign, body):
                 manager = self.evaluate(expression)
                 self.activate()[VALUE] = manager.__enter__()
-                self._push(_Entered(manager), (assign, *body) if assign else body)
+                self._push(Entered(manager), (assign, *body) if assign else body)
             case nodes.TryExcept(body) | nodes.TryFinally(body):
                 self._push(statement, body)
             case nodes.Jump(kind, value):
@@ -279,9 +288,9 @@ class Interpreter:
             case nodes.TryFinally(final=block), _:
                 self._push(_Interrupted(signal), block)
                 return True
-            case _Entered() as entered, BaseException() as error:
+            case Entered() as entered, BaseException() as error:
                 return entered.leave(error)
-            case _Entered() as entered, _:
+            case Entered() as entered, _:
                 entered.leave()
             case nodes.TryExcept(handlers=handlers), BaseException():
                 for handler in handlers:

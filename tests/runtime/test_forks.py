@@ -253,6 +253,69 @@ def test_rows_and_samples_take_a_lock_in_turn(decoder):
     assert not lock.lock.locked()
 
 
+@pytest.mark.parametrize("decoder", ["argmax", "sample(n=3)", "sample(n=20)", "vote(n=3)"])
+def test_each_sample_has_the_lock_in_each_of_its_blocks(decoder):
+    source = f"""{decoder}
+for _ in range(2):
+    with lock:
+        "[A]" where len(A) == n
+        held.append(lock.lock.locked())
+    with lock:
+        pass
+    "[B]" where len(B) == 1
+"""
+    query, lock, held = lmmagic.query(source, model=noisy(0, alphabet="ab")), Lock(), []
+    assert not query.map([{"n": 1}, {"n": 2}], progress=False, lock=lock, held=held).errors
+    assert held and all(held) and not lock.lock.locked()
+
+
+def test_a_retry_gives_up_a_later_lock_and_takes_an_earlier_one_again():
+    source = """with lock:
+    "[A]" where A in ["a", "b"]
+    held.append(lock.lock.locked())
+with lock:
+    "[B]" where B == "b"
+    assert A == "b"
+"""
+    lock, held = Lock(), []
+    assert lmmagic.run(source, model=scripted("ab"), retries=1, lock=lock, held=held).A == "b"
+    assert held == [True, True] and not lock.lock.locked()
+
+
+SEARCHES = [decoder for decoder in DECODERS if not decoder.startswith(("argmax", "sample", "vote"))]
+
+
+@pytest.mark.parametrize("decoder", SEARCHES)
+def test_a_search_refuses_a_lock_that_is_taken_after_its_first_hole(decoder):
+    source = f'{decoder}\nfor _ in range(2):\n    with lock:\n        "[A]" where len(A) == 1'
+    with pytest.raises(lmmagic.LMMagicError, match="before the first hole"):
+        lmmagic.run(source, model=noisy(0, alphabet="ab"), lock=(lock := Lock()))
+    assert not lock.lock.locked()
+
+
+@pytest.mark.parametrize("decoder", SEARCHES)
+def test_searched_rows_take_a_lock_in_turn(decoder):
+    source = f'{decoder}\nwith lock:\n    "[A]ab[B]" where len(A) == 1 and len(B) == n'
+    query, lock = lmmagic.query(source, model=noisy(0, alphabet="ab")), Lock()
+    assert not query.map([{"n": 1}, {"n": 2}], progress=False, lock=lock).errors
+    assert not lock.lock.locked()
+
+
+def test_an_async_lock_counts_as_a_lock():
+    class Async(Lock):
+        async def __aenter__(self):
+            self.__enter__()
+
+        async def __aexit__(self, *details):
+            self.__exit__()
+
+    source = '"[A]" where len(A) == 1\nasync with lock:\n    "[B]" where len(B) == 1'
+    query = lmmagic.query(source, model=noisy(0, alphabet="ab"))
+    assert len(query(lock=Async(), decoder="sample", n=3)) == 3
+    with pytest.raises(lmmagic.LMMagicError, match="before the first hole"):
+        query(lock=Async(), decoder="beam")
+
+
 def test_an_interrupt_goes_through_the_finally_of_each_row():
     source, log = 'try:\n    "[A]" where len(A) == 4\nfinally:\n    log.append(n)', []
     query = lmmagic.query(source, model=Failing(KeyboardInterrupt()))
