@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -110,10 +110,37 @@ class Unknown(Condition):
 
 @dataclass(frozen=True)
 class Stop(Unknown):
-    """True as a condition; it ends the hole where its phrase appears and its siblings hold."""
+    """It ends the hole where its phrase appears and its siblings hold.
+
+    It need never appear, so it is true as a condition, unless it is the alternative to another one.
+    """
 
     phrase: str
     keep: bool
+    is_alternative: bool = False
+
+    def check(self, text: str, tokens: int) -> bool:
+        is_reached = isinstance(text, Stopped) and text.phrase == self.phrase
+        return not self.is_alternative or is_reached or (self.keep and text.endswith(self.phrase))
+
+    def pattern(self, tokens: int) -> str:
+        """The matcher adds the texts that end at a stop."""
+        return patterns.NOTHING if self.is_alternative else patterns.ANY
+
+    def closers(self, text: str, upcoming: str, patience: int) -> Sequence[str]:
+        return (self.phrase,) if self.is_alternative else ()
+
+
+class Stopped(str):
+    """A value's text, with the stop phrase that ended it."""
+
+    phrase: str
+
+    @classmethod
+    def at(cls, text: str, phrase: str) -> Stopped:
+        stopped = cls(text)
+        stopped.phrase = phrase
+        return stopped
 
 
 @dataclass(frozen=True)
@@ -242,6 +269,11 @@ def with_one_ban(parts: Iterable[Condition]) -> list[Condition]:
         else:
             others.append(part)
     return [*others, Not(_AnyOf(tuple(banned)))] if banned else others
+
+
+def never_needed(atom: Condition) -> Condition:
+    """A stop as one that need not appear."""
+    return replace(atom, is_alternative=False) if isinstance(atom, Stop) else atom
 
 
 def guarded_stops(

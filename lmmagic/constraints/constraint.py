@@ -17,6 +17,7 @@ from lmmagic.constraints.conditions import (
     Edit,
     Not,
     Stop,
+    Stopped,
     guarded_stops,
     required,
 )
@@ -102,7 +103,11 @@ class Constraint:
         """The standard form of each valid value that the text may mean."""
         typed = self._spelt
         meant = typed.readings(text, tokens) if typed else [text]
-        return [one for one in meant if self.condition.check(one, tokens)]
+        valid = [one for one in meant if self.condition.check(one, tokens)]
+        if typed and len(valid) > 1 and isinstance(typed.shape, Spelt):
+            spare = typed.shape.last_resorts(typed.body(text))
+            return [one for one in valid if one not in spare] or valid
+        return valid
 
     @cached_property
     def _spelt(self) -> Typed | None:
@@ -110,18 +115,23 @@ class Constraint:
         return next((typed for typed in types if isinstance(typed.shape, Spelt)), None)
 
     def restatement(self, text: str, tokens: int) -> Restatement | None:
-        """How to ask which value the model means, if a valid text may mean several."""
-        typed = self._spelt
-        if not typed or len(readings := self.readings(text, tokens)) < 2:
+        """How to ask which value the model means, if a valid text is ambiguous or rounded."""
+        if not (typed := self._spelt):
             return None
-        shape = typed.shape
+        shape, readings = typed.shape, self.readings(text, tokens)
         assert isinstance(shape, Spelt)
+        if shape.rounds(typed.body(text)):
+            reason = "has decimals where a whole number belongs, so it was restated"
+        elif len(readings) > 1:
+            reason = "may mean several values, so the model restated it"
+        else:
+            return None
         forms = tuple(typed.body(one) for one in readings)
         choice = replace(typed, shape=Restated(forms, syntax=shape), bounds=(), may_have_space=True)
         return Restatement(
             f" ({shape.standard_form(typed.body(text))}):",
             Constraint(self.hole, [Clause(self.source, choice, self.clauses[0].location)]),
-            f"{text.strip()!r:.80} may mean several values, so the model restated it.",
+            f"{text.strip()!r:.80} {reason}.",
         )
 
     def may_have_tail(self, text: str) -> bool:
@@ -175,7 +185,7 @@ class Constraint:
                 found.append((end, end if stop.keep else start, stop, guard))
                 start = text.find(stop.phrase, start + 1)
         for _, cut, stop, guard in sorted(found, key=lambda match: match[:2]):
-            yield StopMatch(stop, guard, text[:cut])
+            yield StopMatch(stop, guard, Stopped.at(text[:cut], stop.phrase))
 
     def is_dead_end(self, text: str, tokens_for: Callable[[str], int]) -> bool:
         """Text that holds a banned phrase can only be the start of a stop, which must be armed.
@@ -207,10 +217,11 @@ class Constraint:
 
     def result(self, text: str, tokens: int, after_word: bool) -> tuple[Any, str]:
         """The variable's value and the prompt's text, for a valid text."""
-        value: Any = text
+        value: Any
+        value = text = str(text)  # and no longer `Stopped`
         if typed := self.type_of(text, tokens):
             value = typed.value(self.standard(text, tokens))
-            if typed.read is int and not isinstance(typed.shape, Options) and not after_word:
+            if typed.read is int and not typed.bounds and not after_word:
                 text = text.strip()
         for edit in self._edits:
             value, text = edit.apply(text)

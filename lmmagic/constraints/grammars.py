@@ -96,9 +96,10 @@ class Json(Spelt, ContextFree):
         return json_reading.readings(text, self._tree, self.setting)
 
     def standard_form(self, text: str) -> str:
-        forms = {"dates": "dates as YYYY-MM-DD", "numbers": "plain numbers"}
-        doubts = json_reading.doubts(text, self._tree, self.setting)
-        return f"with {' and '.join(forms[kind] for kind in doubts)}"
+        return f"with {' and '.join(json_reading.doubts(text, self._tree, self.setting))}"
+
+    def rounds(self, text: str) -> bool:
+        return json_reading.WHOLE in json_reading.doubts(text, self._tree, self.setting)
 
     def excerpts(self, standard: str) -> tuple[Excerpt, ...]:
         return json_reading.excerpts(standard, self._tree, self.setting)

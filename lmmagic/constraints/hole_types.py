@@ -66,7 +66,7 @@ class Typed(Condition):
     read: Callable[[str], Any]  # raises ValueError for a value that the type refuses
     family: Literal["number", "choice", "date", "text", "call", "other"] = "other"
     may_have_space: bool = True
-    bounds: tuple[Number, ...] = ()  # that the type itself sets
+    bounds: tuple[Number | Options, ...] = ()  # that the type itself sets
     tools: tuple[Tool, ...] = ()
 
     @property
@@ -208,7 +208,8 @@ def _typed(annotation: Any, setting: Setting) -> Typed:
             bounds=(Number(">=", low), Number("<=", high)),
         )
     if isinstance(annotation, range):
-        return Typed(name, Options(tuple(map(str, annotation))), int, "number")
+        listed = Options(tuple(map(str, annotation)))
+        return Typed(name, Numeral("int", setting), int, "number", bounds=(listed,))
     if isinstance(annotation, enum.EnumType):
         return choice(name, annotation)
     if typing.get_origin(annotation) is Literal:

@@ -109,10 +109,13 @@ class _Writer:
 
     def _number(self, node: Number, place: Place) -> Iterator[str]:
         numeral = numerals.Numeral(node.kind, self._setting)
-        decimals = "" if node.kind == "int" else f"({numerals.DECIMALS})?"
+        has_decimals = node.kind != "int" or self._setting.may_restate  # which are then rounded
+        decimals = f"({numerals.DECIMALS})?" if has_decimals else ""
         exponent = "" if node.kind == "int" else f"({numerals.EXPONENT})?"
         sign = f"-?{numerals.CURRENCY}?"
         yield self._shared(node.rule, "n") if node.rule else f"/{sign}{_WHOLE}{decimals}{exponent}/"
+        if node.rule and node.kind == "int" and has_decimals:
+            yield f"{self._shared(node.rule, 'n')} /{numerals.DECIMALS}/"
         is_open = all(">" in one.comparison and one.bound <= numerals.SMALL for one in node.bounds)
         if place == "alone" and is_open:
             head = f"{numerals.CURRENCY}?" if node.rule else sign

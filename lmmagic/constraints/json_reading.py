@@ -27,6 +27,8 @@ _TOKEN = re.compile(
 )
 _GROUPED = re.compile(rf"-?{numerals.CURRENCY}?[1-9][0-9]{{0,2}}(,[0-9]{{3}})+(\.[0-9]+)?")
 _NUMBER_KEY = "\x00number"
+# The kinds of doubt, as a request for the standard form names them.
+_DATES, _NUMBERS, WHOLE = "dates as YYYY-MM-DD", "plain numbers", "whole numbers"
 
 
 class _Mismatch(ValueError):
@@ -44,7 +46,12 @@ def string_syntax(node: String, setting: Setting) -> Copied | Moment | None:
 
 
 def fits(node: Number, standard: str) -> bool:
-    return all(COMPARISONS[one.comparison](float(standard), one.bound) for one in node.bounds)
+    """Masks judge an int by its digits before the point."""
+    return _is_within(node, int(Decimal(standard)) if node.kind == "int" else float(standard))
+
+
+def _is_within(node: Number, value: float) -> bool:
+    return all(COMPARISONS[one.comparison](value, one.bound) for one in node.bounds)
 
 
 def is_quotable(node: Number, setting: Setting) -> bool:
@@ -70,7 +77,7 @@ def readings(text: str, tree: Choice, setting: Setting) -> list[str]:
 
 
 def doubts(text: str, tree: Choice, setting: Setting) -> list[str]:
-    """The kinds of value that are ambiguous in a valid text."""
+    """The kinds of value that are ambiguous, or rounded, in a valid text."""
     reader = _Reader(setting)
     reader.value(_parsed(text), tree)
     return list(reader.doubts)
@@ -146,13 +153,11 @@ class _Reader:
     def _number(self, node: Number, written: str) -> Any:
         numeral = numerals.Numeral(node.kind, self.setting)
         is_json = re.fullmatch(_JSON_NUMBER, written)
-        if is_json and (self.is_standard or written not in numeral.copied):
-            exact = Decimal(written)
-            is_whole = exact == exact.to_integral_value()
-            options = [written] if is_whole or node.kind != "int" else []
-        else:
-            options = list(numeral.readings(written))
-        number = self._pick("numbers", [one for one in options if fits(node, one)])
+        is_plain = is_json and (self.is_standard or written not in numeral.copied)
+        meant = [written] if is_plain else numeral.meanings(written)
+        number = self._pick(_NUMBERS, [one for one in meant if fits(node, one)])
+        if node.kind == "int" and not numerals.is_whole(Decimal(number)):
+            return self._rounded(node, Decimal(number))
         if node.kind == "decimal":
             return str(number)
         if node.kind == "int" or re.fullmatch("-?[0-9]+", number):
@@ -161,11 +166,18 @@ class _Reader:
             raise _Mismatch
         return float(number)
 
+    def _rounded(self, node: Number, value: Decimal) -> int:
+        if not self.setting.may_restate:
+            raise _Mismatch
+        self.doubts.setdefault(WHOLE, 1)
+        near = [whole for whole in numerals.nearest(value) if _is_within(node, whole)]
+        return int(self._pick(WHOLE, near or [int(value)]))
+
     def _string(self, node: String, written: str, path: str) -> str:
         if not (syntax := string_syntax(node, self.setting)):
             return written
         text = Standard(written) if self.is_standard and node.moment else written
-        standard = str(self._pick("dates", syntax.readings(text)))
+        standard = str(self._pick(_DATES, syntax.readings(text)))
         self.excerpts += [replace(found, path=path) for found in syntax.excerpts(standard)]
         return standard
 
@@ -190,7 +202,7 @@ class _Reader:
             yield run
         else:
             is_doubtful = (is_copied or has_spaces) and self.setting.may_restate
-            yield from self._pick("numbers", [apart, [run]] if is_doubtful else [apart])
+            yield from self._pick(_NUMBERS, [apart, [run]] if is_doubtful else [apart])
 
     def _object(self, node: Object, pairs: list[tuple[str, Any]], path: str) -> dict[str, Any]:
         keys = [key for key, _ in pairs if key in node.members]

@@ -14,7 +14,7 @@ import numpy as np
 
 from lmmagic import limits
 from lmmagic.constraints import patterns
-from lmmagic.constraints.conditions import Condition, Stop, with_one_ban
+from lmmagic.constraints.conditions import Condition, Stop, never_needed, with_one_ban
 from lmmagic.constraints.constraint import Clause, Constraint
 from lmmagic.constraints.grammars import ContextFree, Json, narrowed
 from lmmagic.constraints.hole_types import Typed
@@ -225,7 +225,7 @@ class Matcher:
 
     @cached_property
     def _by_clause(self) -> list[tuple[Clause, Matcher]]:
-        stops = [Clause("", stop) for stop, _ in self.constraint.stops]
+        stops = [Clause("", never_needed(stop)) for stop, _ in self.constraint.stops]
         return [
             (clause, self.under(self.constraint.keeping([clause, *stops])))
             for clause in self.constraint.clauses
@@ -245,7 +245,7 @@ class Matcher:
         constraint = self.constraint
         prefix = patterns.literal(self._prefix)
         for low, high in constraint.token_ranges:
-            if constraint.condition.pattern(low) == patterns.NOTHING:
+            if self._with_stops(constraint.condition, low) == patterns.NOTHING:
                 continue
             parts = with_one_ban(constraint.required) if self._separate else [constraint.condition]
             terms = dict.fromkeys(self._with_stops(part, low) for part in parts)
@@ -270,7 +270,7 @@ class Matcher:
         terms = [part.pattern(tokens)]
         for stop, guard in self.constraint.stops:
             phrase = patterns.literal(stop.phrase)
-            value = (part if self._separate else guard).pattern(tokens)
+            value = (part.mapped(never_needed) if self._separate else guard).pattern(tokens)
             if stop.keep:
                 through = patterns.both([value, patterns.sequence(patterns.ANY, phrase)])
             else:

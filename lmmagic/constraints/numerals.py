@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
+from decimal import ROUND_HALF_DOWN, ROUND_HALF_UP, Decimal
 from functools import cached_property, lru_cache
 from typing import Literal
 
-from lmmagic.constraints import functions, patterns
+from lmmagic.constraints import decimal_marks, functions, patterns
 from lmmagic.constraints.atoms import Number, Options
 from lmmagic.constraints.conditions import Condition, Not
 from lmmagic.constraints.setting import Setting
@@ -30,19 +30,34 @@ _POINTS = r"[1-9][0-9]{0,2}(\.[0-9]{3}){1,6}"
 DECIMALS = r"\.0{0,30}[0-9]{1,17}"
 EXPONENT = r"[eE](\+?[0-2]?[0-9]{1,2}|-[0-2]?[0-9]{1,2})"
 _POWER = r" ?[x×*] ?10(\^[-−]?[0-9]{1,2}|⁻?[⁰¹²³⁴⁵⁶⁷⁸⁹]{1,2})"
-_SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12}
-_SCALE = f" ({'|'.join(_SCALES)})"
-_SCALED = rf"({_DIGITS}|{_COMMAS})(\.[0-9]{{1,3}})?{_SCALE}"
+_SCALES = {
+    word: power
+    for power, words in {
+        3: "thousand Thousand",
+        5: "lakh",
+        6: "million Million Mio millones milioni miljoen",
+        7: "crore",
+        9: "billion Billion bn milliard Milliarde Mrd",
+        12: "trillion Trillion",
+    }.items()
+    for word in words.split()
+}
+_SCALE = f" ({'|'.join(_SCALES)})(s|e?n)?"
+_SCALED = rf"(({_DIGITS}|{_COMMAS})(\.[0-9]{{1,3}})?|{_DIGITS},[0-9]{{1,2}}){_SCALE}"
 _SUFFIXES = {"k": 3, "K": 3, "m": 6, "M": 6, "bn": 9, "B": 9}  # of money: "5m" may be metres
 _SUFFIX = f"({'|'.join(_SUFFIXES)})"
-_MONEY = rf"-?{CURRENCY}{_DIGITS}(\.[0-9]{{1,3}})?{_SUFFIX}"
+_SUFFIXED = rf"-?({CURRENCY}{_DIGITS}(\.[0-9]{{1,3}})?{_SUFFIX}|{_DIGITS}(\.[0-9]{{1,3}})?[kKM])"
 _WHOLE = (
     rf"{_SIGN}({_LONG_DIGITS}|{_COMMAS}|{_SPACES}|{_POINTS}|{_SCALED}|[1-9][eE]\+?[0-9]{{1,2}})"
 )
+_WITH_POINT = (
+    f"{_SIGN}(({_DIGITS}|{_COMMAS}|{_SPACES})({DECIMALS})?|{_POINTS}|{_SCALED}"
+    f"|{_POINTS},[0-9]{{1,2}}|{_DIGITS}({DECIMALS})?({EXPONENT}|{_POWER}))"
+)
+_WITH_COMMA = f"{_SIGN}({_DIGITS}|{_POINTS}|{_SPACES}),[0-9]{{1,10}}"
 _REAL = (
-    f"{_SIGN}(({_DIGITS}|{_COMMAS}|{_SPACES})({DECIMALS})?|{DECIMALS}|{_POINTS}|{_SCALED}"
-    f"|({_DIGITS}|{_POINTS}|{_SPACES}),[0-9]{{1,2}}|0,[0-9]{{1,10}}"
-    rf"|{_DIGITS}({DECIMALS})?({EXPONENT}|{_POWER})|{_DIGITS}\x2f[1-9][0-9]{{0,3}})"
+    f"{_WITH_POINT}|{_SIGN}({DECIMALS}|({_DIGITS}|{_SPACES}),[0-9]{{1,2}}|0,[0-9]{{1,10}}"
+    rf"|{_DIGITS}\x2f[1-9][0-9]{{0,3}})"
 )
 _STANDARD = r"-?(0|[1-9][0-9]*)(\.[0-9]+)?"
 # How another spelling goes on from the standard one.
@@ -61,25 +76,50 @@ class Numeral(Spelt):
     setting: Setting = Setting()
 
     @property
+    def _may_round(self) -> bool:
+        """An int admits decimals, since a mask that ended it before them would hide their loss."""
+        return self.kind == "int" and self.setting.may_restate and not self.setting.is_before_point
+
+    @cached_property
+    def _has_decimal_comma(self) -> bool:
+        return "," in decimal_marks.decimal_mark(self.setting.text)
+
+    @cached_property
     def _regex(self) -> str:
-        return f"{_WHOLE if self.kind == 'int' else _REAL}|{_MONEY}"
+        if self.kind == "int" and self.setting.is_before_point:
+            return f"{_SIGN}({_LONG_DIGITS}|{_COMMAS})"
+        if self.kind == "int" and not self._may_round:
+            return f"{_WHOLE}|{_SUFFIXED}"
+        forms = [_WHOLE, _WITH_POINT] if self.kind == "int" else [_REAL]
+        return "|".join([*forms, _SUFFIXED, *[_WITH_COMMA] * self._has_decimal_comma])
 
     def pattern(self, tokens: int) -> str:
         return f"/{self._regex}/"
 
     def _readings(self, text: str) -> Sequence[str]:
+        meant = self.meanings(text)
+        if self.kind != "int":
+            return meant
+        wholes = (n for one in meant for n in [*nearest(Decimal(one)), int(Decimal(one))])
+        return list(dict.fromkeys(map(str, wholes)))
+
+    def last_resorts(self, text: str) -> Collection[str]:
+        meant = map(Decimal, self.meanings(text) if self.kind == "int" else ())
+        rounded = {str(whole) for value in meant for whole in nearest(value)}
+        return set(self._readings(text)) - rounded if rounded else ()
+
+    def rounds(self, text: str) -> bool:
+        return self._may_round and not all(map(is_whole, map(Decimal, self.meanings(text))))
+
+    def meanings(self, text: str) -> list[str]:
+        """The standard form of each number that the text may mean, whole or not."""
         if not re.fullmatch(self._regex, text):
             return []
-        is_standard = re.fullmatch(_STANDARD, text) and not (self.kind == "int" and "." in text)
-        values = [value for value in self._values(text) if self._holds(value)]
-        written = [str(int(value)) if self.kind == "int" else f"{value:f}" for value in values]
-        written = list(dict.fromkeys(written))
+        values = [v for v in self._values(text) if self.kind != "float" or math.isfinite(v)]
+        written = list(dict.fromkeys(f"{value:f}" for value in values))
         if len(written) > 1 and not self.setting.may_restate:
-            return written[:1] if is_standard else []
+            return written[:1] if self.kind != "int" and re.fullmatch(_STANDARD, text) else []
         return written
-
-    def _holds(self, value: Decimal) -> bool:
-        return self.kind != "float" or math.isfinite(value)
 
     def _values(self, text: str) -> list[Decimal]:
         """The number may also end before a separator: "4/5" is a rating as often as a fraction."""
@@ -89,25 +129,32 @@ class Numeral(Spelt):
         body = re.sub(r" ?[x×*] ?10\^", "e", body)
         head, joined = re.split("[ ,/]", body)[0], re.sub("[ '’,]", "", body)
         if scale := re.search(_SCALE, body):
-            amount = body[: scale.start()].replace(",", "")
-            is_unit = re.search(f"(in|many){scale[0]}", self.setting.text, re.IGNORECASE)
+            amount = self._amounts(body[: scale.start()])[0]
+            is_unit = re.search(f"(in|many) {scale[1]}", self.setting.text, re.IGNORECASE)
             meant = [f"{amount}e{_SCALES[scale[1]]}", *([amount] if is_unit else [])]
         elif suffix := re.search(f"{_SUFFIX}$", body):
-            meant = [f"{body[: suffix.start()]}e{_SUFFIXES[suffix[0]]}"]
+            amount, is_money = body[: suffix.start()], re.search(CURRENCY, text)
+            meant = [f"{amount}e{_SUFFIXES[suffix[0]]}", *([] if is_money else [amount])]
         elif "/" in body:
             meant = [str(int(head) / int(body.partition("/")[2])), head]
-        elif re.fullmatch(r"[1-9][0-9]{0,2}\.[0-9]{3}", body):
-            # A model that computes a number writes it with a decimal point.
-            is_doubtful = body.endswith("0") or _stands_in(body, self.setting.text)
-            meant = [body, *([body.replace(".", "")] if is_doubtful else [])]
-        elif re.fullmatch(r".*,[0-9]{1,2}|0,.*|.*\..*\..*", body):
-            with_point = re.sub("[ '’.]", "", body).replace(",", ".")
-            may_be_list = re.fullmatch("[1-9][0-9]*,[1-9][0-9]?", body)
-            meant = [with_point, *([head] if may_be_list else [])]
+        elif re.fullmatch("[0-9]+ [1-9][0-9]{2}", text.lstrip("-")):
+            meant = [joined, *([] if self._has_decimal_comma else [head])]
         else:
-            may_be_two = re.fullmatch("[0-9]+ [1-9][0-9]{2}", text.lstrip("-"))
-            meant = [joined, *([head] if may_be_two else [])]
+            is_pair = re.fullmatch("[1-9][0-9]*,[1-9][0-9]?", body) and not self._has_decimal_comma
+            meant = [*self._amounts(body), *([head] if is_pair else [])]
         return [Decimal(sign + number) for number in meant]
+
+    def _amounts(self, digits: str) -> list[str]:
+        """Without separators between groups, and with a point before any decimals."""
+        if re.fullmatch(decimal_marks.GROUP_OR_DECIMALS, digits):
+            whole, real = re.sub("[.,]", "", digits), digits.replace(",", ".")
+            is_grouped = decimal_marks.is_grouped(digits, self.setting.text)
+            if is_grouped is None:
+                return [whole, real] if "," in digits else [real, whole]
+            return [whole if is_grouped else real]
+        if re.fullmatch(f"({_COMMAS}|[^,.]*)(\\.[^,.]*)?", digits):
+            return [re.sub("[ '’,]", "", digits)]
+        return [re.sub("[ '’.]", "", digits).replace(",", ".")]
 
     @cached_property
     def copied(self) -> list[str]:
@@ -124,16 +171,24 @@ class Numeral(Spelt):
             isinstance(atom, Number) and atom.comparison in ("<", "<=", "==")
             and (atom.bound < SMALL or atom.comparison == "==")
         )  # fmt: skip
-        onward = [] if is_small else [f"{_BEYOND_STANDARD}?"]
+        mark = "[.,]" if self._may_round and self._has_decimal_comma else r"\."
+        ways = [*[_BEYOND_STANDARD] * (not is_small), *[f"/{mark}[0-9]+/"] * self._may_round]
+        onward = [f"{patterns.either(ways)}?"] if ways else []
         copied = any_of(self.copied, lambda t: any(atom.check(r, 0) for r in self.readings(t)))
         return patterns.either([patterns.sequence(f"/{CURRENCY}?/", standard, *onward), copied])
 
     def standard_form(self, text: str) -> str:
-        return "as a plain number"
+        return "as a whole number" if self.rounds(text) else "as a plain number"
 
 
-def _stands_in(number: str, text: str) -> bool:
-    return re.search(rf"(?<![0-9.,]){re.escape(number)}(?![0-9]|[.,][0-9])", text) is not None
+def is_whole(value: Decimal) -> bool:
+    return value == value.to_integral_value()
+
+
+def nearest(value: Decimal) -> list[int]:
+    """Two at a tie. A small model that is left to round 7.9 says 7."""
+    ways = (ROUND_HALF_UP, ROUND_HALF_DOWN)
+    return list(dict.fromkeys(int(value.to_integral_value(way)) for way in ways))
 
 
 @lru_cache(8)

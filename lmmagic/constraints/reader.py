@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from lmmagic import limits
 from lmmagic.constraints import hole_types, sizes
+from lmmagic.constraints.atoms import Count, Viewed
 from lmmagic.constraints.conditions import And, Condition, Constant, Edit, Or, Stop, Unknown
 from lmmagic.constraints.constraint import Clause
 from lmmagic.constraints.forms import Forms
@@ -159,4 +160,31 @@ def _junction(junction: type[And | Or], readings: Iterator[Condition]) -> Condit
         parts.append(part)
         if part == Constant(junction is Or):  # Python would not evaluate the rest
             break
-    return junction(tuple(parts))
+    return junction(tuple(parts)) if junction is And else _alternatives(parts)
+
+
+def _alternatives(parts: list[Condition]) -> Condition:
+    """`A or STOPS_AT(...)`: the value satisfies A, or it ends at the stop.
+
+    Beside a greatest length, the hole ends at whichever comes first.
+    """
+    only_stops = [p for p in parts if all(isinstance(atom, Stop) for atom in p.atoms())]
+    others = [part for part in parts if part not in only_stops]
+    judges = [p for p in others if not all(isinstance(a, Constant | Unknown) for a in p.atoms())]
+    stops = [atom for part in only_stops for atom in part.atoms() if isinstance(atom, Stop)]
+    if not (stops and judges):
+        return Or(tuple(parts))
+    reached: Condition = Or(tuple(replace(stop, is_alternative=True) for stop in stops))
+    bounds = tuple(filter(None, map(_greatest_length, judges)))
+    return Or((*others, And((reached, Or(bounds))) if bounds else reached))
+
+
+def _greatest_length(condition: Condition) -> Condition | None:
+    match condition:
+        case Count(unit, _, int(high)):
+            return Count(unit, 0, high)
+        case Viewed(atom) if inner := _greatest_length(atom):
+            return replace(condition, atom=inner)
+        case And(parts) if bounds := tuple(filter(None, map(_greatest_length, parts))):
+            return And(bounds)
+    return None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
-from lmmagic.trace import Segment
+from lmmagic.trace import Segment, Text
 
 
 class Setting:
@@ -17,10 +17,14 @@ class Setting:
         segments: Sequence[Segment] = (),
         lookup: Callable[[str], Any] = lambda _: None,
         may_restate: bool = True,
+        upcoming: Sequence[object] = (),
     ) -> None:
         self._segments = segments
         self.lookup = lookup  # of the program's own names, which quoted annotations may use
         self.may_restate = may_restate  # whether an ambiguous value may be asked for again
+        # In "[A].[B]" and "[A].99" the program writes the point. A hole stands for a digit here.
+        following = "".join(part.text if isinstance(part, Text) else "0" for part in upcoming)
+        self.is_before_point = following[:1] == "." and following[1:2].isdigit()
 
     @cached_property
     def text(self) -> str:

@@ -80,8 +80,10 @@ def _listed(condition: Condition) -> tuple[str, ...] | None:
             return (day,)
         case Constant(False):
             return ()
-        case Viewed(inner) | Typed(shape=inner):
+        case Viewed(inner):
             return _listed(inner)
+        case Typed(shape=inner, bounds=bounds):
+            return _listed(And((inner, *bounds)))
         case And(parts):
             finite = [some for some in map(_listed, parts) if some is not None]
             return min(finite, key=len, default=None)

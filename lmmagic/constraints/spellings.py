@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 from lmmagic.constraints import patterns
@@ -26,6 +26,14 @@ class Spelt(Condition):
 
     def _readings(self, text: str) -> Sequence[str]:
         raise NotImplementedError
+
+    def last_resorts(self, text: str) -> Collection[str]:
+        """Those of the readings that count only if the clauses refuse all the others."""
+        return ()
+
+    def rounds(self, text: str) -> bool:
+        """Whether a reading of this valid text has a whole number where the text has decimals."""
+        return False
 
     def check(self, text: str, tokens: int) -> bool:
         return bool(self.readings(text))

@@ -114,7 +114,7 @@ def _digest_of(writer: LocalWriter) -> bytes | None:
 def _spelt(part: Any) -> Any:
     """A condition with every detail that its repr would shorten, and no address."""
     if isinstance(part, Setting):  # the key has the prompt already
-        return part.may_restate
+        return part.may_restate, part.is_before_point
     if isinstance(part, Json):  # its rule has the sources of its spans
         return part.schema, part.rule(), _spelt(part.setting)
     if dataclasses.is_dataclass(part):

@@ -127,7 +127,8 @@ def _open_hole(branch: Branch, spec: HoleSpec) -> OpenHole | None:
         caller, written = nested.CallerWhere(call, branch.stack[-2]), branch.segments[call.start :]
         return caller.inherited(interpreter.program, spec.name, written, typed, after_space)
 
-    setting = Setting(branch.segments, interpreter.lookup, not branch.run.decoding.literal)
+    may_restate, upcoming = not branch.run.decoding.literal, activation.pending[:2]
+    setting = Setting(branch.segments, interpreter.lookup, may_restate, upcoming)
     constraint = opening.build_constraint(spec, annotation, wheres, after_space, setting, inherited)
     branch.note(where=tuple(constraint.clauses))
     return amend(branch, instructed(branch, opened(constraint, billed=branch.billed)))

@@ -30,6 +30,13 @@ WORDS = [" one", " two", " three", " four", " five"]
         ('STOPS_BEFORE(X, " ")', " one", ""),
         ('stops_at(X, "o") and len(words(X)) < 9', " two", " two"),
         ('len(X) > 99 or STOPS_AT(X, ".")', " a. b.", " a."),
+        ('X == " one" or STOPS_AT(X, ".")', " one", " one"),
+        ('X == " one" or STOPS_BEFORE(X, [";", "."])', " two. three", " two"),
+        ('len(TOKENS(X)) < 3 or STOPS_AT(X, ".")', " one two three.", " one two"),
+        ('len(WORDS(X)) < 3 or STOPS_BEFORE(X, ".")', " one. two three", " one"),
+        ('len(TOKENS(X)) > 5 or STOPS_BEFORE(X, ".")', " one. two", " one"),
+        ('STOPS_AT(X, "!") or STOPS_AT(X, ".")', " one two", " one two"),
+        ('1 > 2 or STOPS_AT(X, ".")', " one two", " one two"),
         ("X == 'ab;' and STOPS_BEFORE(X, ';')", "ab;c", "ab"),
         ("X == 'ab);' and STOPS_BEFORE(X, [')', ';'])", "ab);c", "ab"),
         ("REGEX(X, '[a-z]+;') and STOPS_BEFORE(X, ';')", "ab;c", "ab"),
@@ -65,6 +72,17 @@ WORDS = [" one", " two", " three", " four", " five"]
 )
 def test_operators(clause, wanted, expected):
     assert value(clause, wanted, WORDS) == expected
+
+
+@pytest.mark.parametrize("stop", ["STOPS_AT", "STOPS_BEFORE"])
+@pytest.mark.parametrize(
+    "other", ['X in ["a", "bb"]', "len(X) > 3", "len(X) < 3", "X.count('a') == 2"]
+)
+def test_a_value_meets_the_condition_or_ends_at_the_stop_beside_it(stop, other):
+    source = f'sample(n=12, seed=0)\n"[X]" where {other} or {stop}(X, ".")'
+    for result in lmmagic.run(source, model=noisy(0, alphabet="ab.")):
+        assert eval(other, {"X": result.X}) or result.holes[0].ended == "stop"
+        assert type(result.X) is type(result.holes[0].text) is str
 
 
 @pytest.mark.parametrize("order", list(itertools.permutations(";)!")))

@@ -71,7 +71,8 @@ def oracle(clause):
 
 
 def matcher_for(clause, model):
-    execution = Query.of(f'"[X]" where {clause}', model=model).start((), {})
+    # Under `literal` an int has no decimals, so its values can be listed.
+    execution = Query.of(f'"[X]" where {clause}', model=model, literal=True).start((), {})
     interpreter = Interpreter.started(execution.scope)
     opened = advance(execution.prepare(interpreter, execution.options))
     return Matcher(opened.constraint, model.encoder.vocabulary)

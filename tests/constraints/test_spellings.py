@@ -12,7 +12,7 @@ import pydantic
 import pytest
 
 import lmmagic
-from tests.constraints.writing import run_typed, value
+from tests.constraints.writing import insisting, run_typed, value
 
 DAY = dt.date(2026, 3, 3)
 
@@ -53,7 +53,12 @@ def same(found, expected):
         (int, " 5 metres", 5),
         (int, " 5 mill", 5),
         (int, " 1, 2, 3", 1),
-        (int, " 3.7", 3),
+        (int, " 7.00", 7),
+        (int, " 3. Then", 3),
+        (int, " 1.250,00 €", 1250),
+        (int, " 2,5 Mio. €", 2500000),
+        (float, " 1.5 Million", 1.5e6),
+        (int, " 12 lakh", 1200000),
         (int, " 03", 3),
         (float, " 5eggs", 5.0),
         (range(10**6), " 12,000", 12000),
@@ -141,6 +146,10 @@ def test_numbers_are_finite(wanted):
         (float, " 1.250", " 1.250", 1.25),
         (int, " 1.250", " 1250", 1250),
         (float, " 3/4", " 0.75", 0.75),
+        (int, " 50k", " 50000", 50000),
+        (int, " 7.50", " 7", 7),
+        (int, " 7.50", " 8", 8),
+        (list[int], "[7.5]", " [8]", [8]),
         (list[dt.date], '["03/04/2026"]', ' ["2026-03-04"]', [dt.date(2026, 3, 4)]),
         (list[int], "[1,250]", " [1250]", [1250]),
     ],
@@ -154,6 +163,80 @@ def test_the_model_restates_what_is_ambiguous(kind, wanted, restated, expected, 
         wanted.strip() if kind is int else wanted
     )
     assert result.prompt.endswith(added.text + hole.text)
+
+
+@pytest.mark.parametrize(
+    ("kind", "wanted", "where", "expected"),
+    [
+        (int, " 7.90", "", 8),
+        (int, " $1,250.25", "X > 0", 1250),
+        (int, " -2.7", "", -3),
+        (int, " 1.6e-19", "", 0),
+        (int, " 3.8", "1 <= X <= 5", 4),
+        (int, " 5.8", "1 <= X <= 5", 5),
+        (int, " 3.8", "X in [3, 4, 9]", 4),
+        (range(1, 6), " 3.8", "", 4),
+        (Annotated[int, pydantic.Field(le=5)], " 3.8", "", 4),
+        (int | None, " 3.8", "", 4),
+        (list[int], "[1.2, 3, 3.9]", "", [1, 3, 4]),
+        (dict[str, int], '{"x": $7.90}', "", {"x": 8}),
+        (list[Annotated[int, pydantic.Field(le=5)]], "[3.8, 5.8]", "", [4, 5]),
+    ],
+)
+def test_an_int_never_loses_decimals_in_silence(kind, wanted, where, expected):
+    result = run_typed(kind, wanted, where)
+    added, hole = result.attempts[-1].segments[-2:]
+    assert same(result.X, expected) and "has decimals" in hole.notes[-1]
+    assert added.kind == "added" and wanted.strip() in added.text and "whole number" in added.text
+
+
+def test_whole_decimals_and_the_programs_own_point_need_no_restatement():
+    assert not run_typed(list[int], "[7.00, 3]").holes[0].notes
+    assert value(int, " 7.90", decoder="argmax(literal=True)") == 7
+    result = lmmagic.run('"A:[X: int].[Y: int].[Z: int]"', model=insisting("192.168.100"))
+    assert result.variables == {"X": 192, "Y": 168, "Z": 100}
+
+
+@pytest.mark.parametrize(
+    ("text", "written", "expected"),
+    [
+        ("Die Miete beträgt 1.250 Euro.", "1.250", 1250),
+        ("Die Miete beträgt 1.250 Euro.", "1,250", 1250),
+        ("Gesamt: 1.250,00 €", "1.250,00", 1250),
+        ("Betrag: 3.417 €", "3.417", 3417),
+        ("The flat costs 1.250 euros a month.", "1.250", 1250),
+        ("What is the number in it?\nDie Stadt hat 12.517 Einwohner.", "12.517", 12517),
+        ("Il paese ha 3.417 abitanti e sono tutti qui.", "3.417", 3417),
+        ("Das Paket wiegt 1,250 kg.", "1,250", 1.25),
+        ("Das Paket wiegt 1,250 kg.", "1.250", 1.25),
+        ("Le colis pèse 1,250 kg.", "1,250", 1.25),
+        ("Netto: 1,250 kg\nPreis: 3,99 €", "1,250", 1.25),
+        ("Diesel kostet 1,799 € pro Liter, und das ist viel.", "1,799", 1.799),
+        ("Die Länge ist 12,5 und nicht mehr.", "12,5", 12.5),
+        ("Die Zahl ist 3,14159 und nicht mehr.", "3,14159", 3.14159),
+        ("Was ist das Doppelte von 1.250?", "2.500", 2500),
+        ("Rods: 1.250 m and 2.75 m", "1.250", 1.25),
+        ("Revenue was €1.250 billion.", "1.250 billion", 1.25e9),
+        ("Vincent van der Berg paid 1,250", "1,250", 1250),
+        ("Jürgen Müller, München: 1,250 units", "1,250", 1250),
+        ("Pages 3,4 have 1,250 words.", "1,250", 1250),
+        ("El precio es $1,250 por mes.", "1,250", 1250),
+        ("Der Preis ist 1,250 Euro.", "1,250", 1250),
+    ],
+)
+def test_the_writers_convention_settles_a_separator(text, written, expected):
+    for kind in [float, *[int] * (expected == int(expected))]:
+        result = run_typed(kind, f" {written}", text=text)
+        assert same(result.X, kind(expected)) and not result.holes[0].notes
+    if written in text:
+        assert value(record(float), f'{{"x": {written}}}', text=text).x == expected
+
+
+@pytest.mark.parametrize(
+    "text", ["1 GBP = 1.172 EUR", "The diesel is €1.172 now.", "El pueblo tiene 1.172 y más."]
+)
+def test_a_separator_that_nothing_settles_is_restated(text):
+    assert "restated" in run_typed(float, " 1.172", text=text).holes[0].notes[0]
 
 
 def test_clauses_settle_what_is_ambiguous():
