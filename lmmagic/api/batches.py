@@ -8,12 +8,12 @@ import os
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from lmmagic.api.checkpoints import Checkpoint
 from lmmagic.api.examples import Example, Mappable, examples_for, frame_of, start
 from lmmagic.api.execution import Execution
-from lmmagic.decoding.scheduler import Task, drive, together
+from lmmagic.decoding.scheduler import Task, drive, relayed, together
 from lmmagic.errors import (
     AssertionFailed,
     ConstraintError,
@@ -31,8 +31,6 @@ from lmmagic.tables.rows import Row
 from lmmagic.tables.table import Batch, Heading, Table
 from lmmagic.tables.values import is_missing
 from lmmagic.trace import Result
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -149,7 +147,10 @@ def run_examples(
         try:
             execution = start(query, keywords, examples[position])
             cells = empty_cells.Cells(examples[position].inputs, query.program.source.text)
-            value = yield from _in_own_context(execution.task(), cells)
+            # Rows take turns in one thread, and must not see each other's context variables.
+            context = contextvars.copy_context()
+            context.run(empty_cells.running.set, cells)
+            value = yield from relayed(execution.task(), context.run)
         except Exception as error:
             if not has_passed and _concerns_every_row(error, execution):
                 raise
@@ -201,25 +202,6 @@ def _not_restored(
         else:
             left.append(position)
     return left
-
-
-def _in_own_context(task: Task[T], cells: empty_cells.Cells) -> Task[T]:
-    """Rows take turns in one thread, and must not see each other's context variables."""
-    context = contextvars.copy_context()
-    context.run(empty_cells.running.set, cells)
-    throw: Callable[[BaseException], Any] = task.throw
-    try:
-        needs = context.run(next, task)
-        while True:
-            try:
-                answers = yield needs
-            except BaseException as error:
-                needs = context.run(throw, error)
-            else:
-                needs = context.run(task.send, answers)
-    except StopIteration as ended:
-        value: T = ended.value
-        return value
 
 
 def _concerns_every_row(error: Exception, execution: Execution | None) -> bool:

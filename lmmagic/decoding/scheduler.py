@@ -20,6 +20,7 @@ from lmmagic.models.servers import calls
 T = TypeVar("T")
 Needs = Sequence[tuple[Model, Request] | calls.Call[Any]]
 Task = Generator[Needs, list[Prediction], T]
+Resume = Callable[[Any], Needs]  # a task's `send` or `throw`
 _SECONDS_BETWEEN_LOOKS = 0.1  # at whether the caller was cancelled, while a server is silent
 
 
@@ -28,6 +29,22 @@ def next_of(call: calls.Call[T]) -> Task[T | None]:
     while not call.has_news:
         yield [call]
     return call.take()
+
+
+def relayed(task: Task[T], step: Callable[[Resume, Any], Needs]) -> Task[T]:
+    """The task, with `step(resume, given)` around each stretch from one yield to the next."""
+    resume: Resume = task.send
+    given: Any = None
+    while True:
+        try:
+            needs = step(resume, given)
+        except StopIteration as finished:
+            result: T = finished.value
+            return result
+        try:
+            resume, given = task.send, (yield needs)
+        except BaseException as error:
+            resume, given = task.throw, error
 
 
 def together(tasks: Iterable[Task[T]], width: int | None = None) -> Task[list[T]]:
@@ -42,7 +59,7 @@ def together(tasks: Iterable[Task[T]], width: int | None = None) -> Task[list[T]
     thrown: dict[int, BaseException] = {}
     uncaught: list[BaseException] = []
 
-    def resume(index: int, task: Task[T], step: Callable[[Any], Needs], given: Any) -> None:
+    def resume(index: int, task: Task[T], step: Resume, given: Any) -> None:
         try:
             waiting[index] = task, step(given)
         except StopIteration as finished:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lmmagic.decoding.scheduler import Task
+from lmmagic.decoding.scheduler import Needs, Resume, Task, relayed
 from lmmagic.decoding.settings import Decoding
 from lmmagic.decoding.shaping.examples import LabelledExamples
 from lmmagic.errors import ModelError
@@ -129,17 +129,10 @@ class Session:
             self.usage.seconds += time.perf_counter() - started
 
     def counted(self, task: Task[T]) -> Task[T]:
-        try:
-            needs = next(task)
-            while True:
-                try:
-                    answers = yield needs
-                except (Exception, KeyboardInterrupt) as error:
-                    needs = task.throw(error)
-                    continue
+        def count(resume: Resume, answers: Any) -> Needs:
+            if isinstance(answers, list):
                 self.usage.computed_tokens += sum(answer.computed_tokens for answer in answers)
                 self.usage.forward_passes += max(answer.forward_passes for answer in answers)
-                needs = task.send(answers)
-        except StopIteration as finished:
-            result: T = finished.value
-            return result
+            return resume(answers)
+
+        return relayed(task, count)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from lmmagic.decoding.cursor import Cursor
 from lmmagic.decoding.filling import token_writer
 from lmmagic.decoding.local import LocalWriter
 from lmmagic.decoding.option_scoring import score_options
-from lmmagic.decoding.scheduler import Needs, Task, drive
+from lmmagic.decoding.scheduler import Needs, Resume, Task, drive, relayed
 from lmmagic.decoding.scoring import score_values
 from lmmagic.decoding.shaping.additions import closing
 from lmmagic.decoding.shaping.answers import answered, option_for
@@ -89,18 +89,12 @@ def as_branch(branch: Branch, task: Task[T]) -> Task[T]:
     if branch.locks:
         branch.activate()  # alone, since another row or sample that wants the lock would hang
         return drive(branch.run.counted(task))
-    resume: Callable[[], Needs] = task.__next__
-    while True:
+
+    def activated(resume: Resume, given: Any) -> Needs:
         branch.activate()
-        try:
-            needs = resume()
-        except StopIteration as finished:
-            result: T = finished.value
-            return result
-        try:
-            resume = partial(task.send, (yield needs))
-        except BaseException as error:
-            resume = partial(task.throw, error)
+        return resume(given)
+
+    return (yield from relayed(task, activated))
 
 
 def commit(branch: Branch, opened: OpenHole, filled: Filled) -> None:
