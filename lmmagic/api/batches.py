@@ -8,6 +8,7 @@ import os
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from lmmagic.api.checkpoints import Checkpoint
@@ -32,6 +33,8 @@ from lmmagic.tables.table import Batch, Heading, Table
 from lmmagic.tables.values import is_missing
 from lmmagic.trace import Result
 
+Demos = Mapping[str, Any]  # what one example teaches, by predictor
+
 
 @dataclass
 class Outcome:
@@ -40,7 +43,8 @@ class Outcome:
     value: Any
     results: list[Result]
     error: Exception | None = None
-    execution: Any = None  # from which a demonstration can be made
+    demos: Callable[[bool], Demos] = lambda counterexamples: {}
+    variables: Mapping[str, Any] | None = None  # all of a query's own, unless the row was reused
     reused: bool = False
 
 
@@ -64,12 +68,9 @@ def map_rows(
         batch[position] = outcome.error or outcome.value
         if not outcome.error and position < first_passed:
             first_passed = position
-            batch.variables = dict((outcome.execution or outcome.results[0]).variables)
+            batch.variables = dict(outcome.variables or outcome.results[0].variables)
 
-    def run(finished: Finished, opened: Checkpoint | None) -> None:
-        run_examples(query, examples, keywords, finished, opened)
-
-    fill(batch, run, keep, viewer, checkpoint)
+    fill(batch, partial(run_examples, query, examples, keywords), keep, viewer, checkpoint)
     return batch
 
 
@@ -155,12 +156,10 @@ def run_examples(
             if not has_passed and _concerns_every_row(error, execution):
                 raise
             trace = execution and execution.trace_so_far(error)
-            if isinstance(
-                error, AssertionFailed | ConstraintError
-            ):  # or it keeps its decoder alive
-                traceback.clear_frames(error.__traceback__)
-            return Outcome(None, [trace] if trace else [], error, execution)
-        return Outcome(value, execution.results, None, execution)
+            if isinstance(error, AssertionFailed | ConstraintError):
+                traceback.clear_frames(error.__traceback__)  # or it keeps its decoder alive
+            return Outcome(None, [trace] if trace else [], error)
+        return Outcome(value, execution.results, None, execution.demos_taught, execution.variables)
 
     def one(position: int) -> Task[None]:
         nonlocal has_passed

@@ -89,7 +89,7 @@ def bootstrap(
     reports = [_report(one, choices[best], counterexamples, bool(scores)) for one in considered]
     for example in examples[len(considered) :]:
         reason = f"Not run: there were {max_demos} demonstrations already."
-        reports.append(ConsideredExample(runner.inputs(example), {}, False, reason))
+        reports.append(ConsideredExample(example.inputs, {}, False, reason))
     students[best].compilation = Compilation(reports, scores)
     if not usable:
         message = f"No example became a demonstration. The first: {reports[0].reason}"
@@ -152,5 +152,5 @@ def _report(
     trial = one.trial
     attempts = trial.result.attempts
     return ConsideredExample(
-        trial.inputs, trial.outputs, one in chosen, reason, attempts, one.score
+        trial.example.inputs, trial.outputs, one in chosen, reason, attempts, one.score
     )

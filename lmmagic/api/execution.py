@@ -13,6 +13,7 @@ from lmmagic.assertions.demos import Demo
 from lmmagic.assertions.handlers import Policy
 from lmmagic.assertions.query_retries import QueryRetries
 from lmmagic.assertions.repair import Repair
+from lmmagic.assertions.transcripts import transcript
 from lmmagic.constraints.subject import Finished
 from lmmagic.decoding import settings
 from lmmagic.decoding.scheduler import Task, drive
@@ -143,6 +144,9 @@ class Execution:
         activation = self.branches[0].stack[0]
         holes = activation.finished.items()
         return {name: done for name, done in holes if done.stands_for(activation.values[name])}
+
+    def demos_taught(self, counterexamples: bool) -> dict[str, Demo]:
+        return {"query": transcript(self.branches[0], counterexamples)}
 
     def trace_so_far(self, error: BaseException | None = None) -> Result | None:
         """The run as it stands, with the hole that is being decoded."""

@@ -6,32 +6,28 @@ import contextlib
 import copy
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from numbers import Real
 from typing import Any, Protocol
 
 from lmmagic import frameworks
-from lmmagic.api.batches import Finished, Outcome, run_examples
+from lmmagic.api.batches import Demos, Finished, Outcome, run_examples
 from lmmagic.api.checkpoints import Checkpoint, model_of
 from lmmagic.api.examples import Example, examples_for
 from lmmagic.api.queries import Query
 from lmmagic.assertions import retrier
 from lmmagic.assertions.handlers import DEFAULT_RETRIES
-from lmmagic.assertions.transcripts import transcript
 from lmmagic.errors import AssertionFailed, ConstraintError, OptionError
 from lmmagic.tables.empty_cells import EmptyCell
 from lmmagic.tables.rows import Row
 from lmmagic.trace import Attempt, Result
 
 FAILURES = (AssertionFailed, ConstraintError)
-Demos = Mapping[str, Any]  # what one example teaches, by predictor
 Metric = Callable[[Any, Any], Any]
 
 
 @dataclass
 class Trial:
     example: Example
-    inputs: dict[str, Any]
     value: Any  # what the program gave
     outputs: dict[str, Any]
     result: Result
@@ -59,8 +55,6 @@ class Runnable(Protocol):
     ) -> list[Example]:
         """`hidden` columns hold gold, and `options` are those that the runs will get."""
 
-    def inputs(self, example: Example) -> dict[str, Any]: ...
-
     def load(self, options: Mapping[str, Any]) -> None:
         """Load its model."""
 
@@ -72,8 +66,6 @@ class Runnable(Protocol):
         checkpoint: Checkpoint | None = None,
     ) -> None:
         """Call `finished` for each example as it ends, in this thread."""
-
-    def demos(self, outcome: Outcome, counterexamples: bool) -> Demos: ...
 
     def taught(self, demos: Sequence[Demos]) -> Any:
         """A copy of the program that has these demonstrations."""
@@ -109,9 +101,8 @@ def run_quietly(program: Runnable, examples: Sequence[Example], **options: Any) 
             raise error
         row, results = Row({}), outcome.results or [Result("", {}, [Attempt((), {})])]
         row.finish(outcome.value, results, repr(error) if error else None)
-        demos = partial(program.demos, outcome)
         trials[position] = Trial(
-            example, example.inputs, outcome.value, row.outputs, results[0], error, demos
+            example, outcome.value, row.outputs, results[0], error, outcome.demos
         )
 
     with quietly():
@@ -131,9 +122,6 @@ class _QueryProgram:
     ) -> list[Example]:
         return examples_for(self._query, rows, options or {}, hidden)
 
-    def inputs(self, example: Example) -> dict[str, Any]:
-        return example.inputs
-
     def load(self, options: Mapping[str, Any]) -> None:
         model_of(self._query, options)
 
@@ -148,9 +136,6 @@ class _QueryProgram:
         if "retries" not in {*query.options, *query.program.decoder_arguments}:
             options = {"retries": DEFAULT_RETRIES, **options}
         run_examples(query, examples, options, finished, checkpoint)
-
-    def demos(self, outcome: Outcome, counterexamples: bool) -> Demos:
-        return {"query": transcript(outcome.execution.branches[0], counterexamples)}
 
     def taught(self, demos: Sequence[Demos]) -> Query:
         if not self._query.program.holes:

@@ -12,11 +12,11 @@ from typing import Any
 import dspy
 from dspy.adapters.utils import serialize_for_json
 
-from lmmagic.api.batches import Finished, Outcome
+from lmmagic.api.batches import Demos, Finished, Outcome
 from lmmagic.api.checkpoints import Checkpoint
 from lmmagic.api.compiling import bootstrap
 from lmmagic.api.examples import Example, as_name, originals_of
-from lmmagic.api.trials import FAILURES, Demos
+from lmmagic.api.trials import FAILURES
 from lmmagic.assertions.calls import RecordedCall
 from lmmagic.assertions.retrier import Retrier
 from lmmagic.assertions.transcripts import transcript_data
@@ -84,9 +84,6 @@ class ModuleProgram:
             warn_user(f"The module takes the gold column {column!r}, so it can see the answer.")
         return examples
 
-    def inputs(self, example: Example) -> dict[str, Any]:
-        return example.inputs
-
     def load(self, options: Mapping[str, Any]) -> None:
         """A DSPy LM loads its model by itself."""
 
@@ -131,7 +128,7 @@ class ModuleProgram:
         )
         result = retrier.result()
         result.usage.generated_tokens += sum(foreign)
-        return Outcome(value, [result], error, (module, retrier.calls))
+        return Outcome(value, [result], error, partial(_demos, module, retrier.calls))
 
     def _filled(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """An empty cell leaves its parameter to its default. Without one, the row fails."""
@@ -140,10 +137,6 @@ class ModuleProgram:
             if parameter is None or parameter.default is parameter.empty:
                 raise EmptyCell(f"{name} is empty in this row. Fill it, or give it a default.")
         return {name: cell for name, cell in inputs.items() if not is_missing(cell)}
-
-    def demos(self, outcome: Outcome, counterexamples: bool) -> Demos:
-        module, calls = outcome.execution
-        return _demos(module, calls, counterexamples)
 
     def taught(self, demos: Sequence[Demos]) -> Module:
         student = with_settings(self._module.deepcopy())
