@@ -16,7 +16,7 @@ from lmmagic.assertions.repair import Repair
 from lmmagic.assertions.transcripts import transcript
 from lmmagic.constraints.subject import Finished
 from lmmagic.decoding import settings
-from lmmagic.decoding.scheduler import Task, drive
+from lmmagic.decoding.scheduler import Predict, Task, drive
 from lmmagic.decoding.shaping import turns
 from lmmagic.decoding.shaping.examples import LabelledExamples
 from lmmagic.errors import LMMagicError, OptionError, summary, warn_user
@@ -98,11 +98,11 @@ class Execution:
                 f"the limit yourself, add a stop or a bound such as len(TOKENS({name})) < 500."
             )
 
-    def answer(self, caller: retrier.Retrier | None) -> CallResult:
+    def answer(self, caller: retrier.Retrier | None, predict: Predict | None = None) -> CallResult:
         """Run to the end, out of sight of the caller's assertions but at its expense."""
         outer = retrier.active.set(None)
         try:
-            value = drive(self.task())
+            value = drive(self.task(), predict)
         finally:
             retrier.active.reset(outer)
             if caller and self.run:

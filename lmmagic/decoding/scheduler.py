@@ -20,6 +20,7 @@ from lmmagic.models.servers import calls
 T = TypeVar("T")
 Needs = Sequence[tuple[Model, Request] | calls.Call[Any]]
 Task = Generator[Needs, list[Prediction], T]
+Predict = Callable[[Model, list[Request]], list[Prediction]]
 Resume = Callable[[Any], Needs]  # a task's `send` or `throw`
 _SECONDS_BETWEEN_LOOKS = 0.1  # at whether the caller was cancelled, while a server is silent
 
@@ -103,14 +104,14 @@ def together(tasks: Iterable[Task[T]], width: int | None = None) -> Task[list[T]
     return [results[index] for index in sorted(results)]
 
 
-def drive(task: Task[T]) -> T:
-    """Run a task to its end."""
+def drive(task: Task[T], predict: Predict | None = None) -> T:
+    """Run a task to its end. `predict` makes its passes, if they are shared with other threads."""
     try:
         needs = next(task)
         while True:
             try:
                 raise_if_cancelled()
-                answers = _answer(needs)
+                answers = _answer(needs, predict or (lambda model, some: model.predict(some)))
             except (Exception, KeyboardInterrupt) as error:
                 needs = task.throw(error)
             else:
@@ -120,13 +121,13 @@ def drive(task: Task[T]) -> T:
         return result
 
 
-def _answer(needs: Needs) -> list[Prediction]:
+def _answer(needs: Needs, predict: Predict) -> list[Prediction]:
     asked = [need for need in needs if isinstance(need, tuple)]
     if not asked:
         calls.wait([need for need in needs if isinstance(need, calls.Call)], _SECONDS_BETWEEN_LOOKS)
     models = {id(model): model for model, _ in asked}
     answers = {
-        key: iter(model.predict([request for other, request in asked if other is model]))
+        key: iter(predict(model, [request for other, request in asked if other is model]))
         for key, model in models.items()
     }
     return [next(answers[id(n[0])]) if isinstance(n, tuple) else Prediction([]) for n in needs]

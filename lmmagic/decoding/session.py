@@ -16,7 +16,6 @@ from lmmagic.decoding.shaping.examples import LabelledExamples
 from lmmagic.errors import ModelError
 from lmmagic.models import registry
 from lmmagic.models.protocol import Logits, Model, Prediction, Request, Tokens
-from lmmagic.models.servers.chatting import ChatServer
 from lmmagic.models.servers.server import Server
 from lmmagic.trace import Segment, Usage
 
@@ -53,8 +52,7 @@ class Session:
 
     @property
     def is_chat_api(self) -> bool:
-        """Such a server cannot go on with a reply that has been begun for it."""
-        return isinstance(self.model, ChatServer)
+        return bool(self.server and self.server.is_chat_api)
 
     @property
     def max_len(self) -> int:

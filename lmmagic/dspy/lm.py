@@ -116,13 +116,13 @@ class _Engine:
         return lm15.response_to_events(self.complete(request))
 
     def respond(self, request: lm15.Request, execution: Execution) -> lm15.Response:
-        with pooled(registry.model(self.model)) as model:
-            execution.options["model"] = model
-            try:
-                execution.answer(retrier.active.get())
-            except LMMagicError as error:
-                error.location = None  # in a template that the user never wrote
-                raise
+        execution.options["model"] = model = registry.model(self.model)
+        try:
+            with pooled(model) as predict:
+                execution.answer(retrier.active.get(), predict)
+        except LMMagicError as error:
+            error.location = None  # in a template that the user never wrote
+            raise
         result = execution.results[0]
         segments, usage = result.attempts[-1].segments, result.usage
         start = max(index for index, segment in enumerate(segments) if segment.kind == "role") + 1

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Self
 
 from lmmagic.errors import OptionError
-from lmmagic.models.protocol import Model, Prediction, Request
-from lmmagic.models.servers.server import Server
+from lmmagic.models.protocol import Model
 
 _OURS = {"messages", "add_generation_prompt"}
 
@@ -23,9 +23,8 @@ def with_template(load: Callable[[], Model], arguments: Mapping[str, Any]) -> Mo
     model = load()
     if not arguments:
         return model
-    if isinstance(model, Server):
-        return model.with_template(arguments)
-    return TemplatedModel(model, arguments)
+    # A model whose template may be rendered elsewhere passes the arguments on by itself.
+    return getattr(model, "with_template", partial(TemplatedModel, model))(arguments)
 
 
 class TemplatedModel:
@@ -33,22 +32,11 @@ class TemplatedModel:
         self.name, self.details = model.name, model.details
         self.context_window = model.context_window
         self.encoder = model.encoder.with_arguments(arguments)
-        self.base, self.arguments = model, dict(arguments)
+        self.base, self.close = model, model.close
+        self.predict, self.recall, self.memory = model.predict, model.recall, model.memory
 
     def __repr__(self) -> str:
         return repr(self.base)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
-
-    def predict(self, requests: Sequence[Request]) -> list[Prediction]:
-        return self.base.predict(requests)
-
-    def recall(self, request: Request) -> Prediction | None:
-        return self.base.recall(request)
-
-    def memory(self) -> dict[Any, Any]:
-        return self.base.memory()
-
-    def close(self) -> None:
-        self.base.close()

@@ -34,6 +34,7 @@ _UNNOTED = ("max_tokens", "stream_options")  # the answer is the same without th
 
 class ChatServer(Server):
     kind = "a chat API"
+    is_chat_api = True
     _thinks_first = False
 
     def chat(

@@ -107,6 +107,7 @@ class Server:
     """`extra_body` goes into each request for text, over our own fields."""
 
     kind = "a server"
+    is_chat_api = False  # which cannot go on with a reply that has been begun for it
     grammar_advice = ""  # for when it writes what its grammar excludes
 
     def __init__(
