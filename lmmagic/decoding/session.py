@@ -12,7 +12,6 @@ import numpy as np
 
 from lmmagic.decoding.scheduler import Needs, Resume, Task, relayed
 from lmmagic.decoding.settings import Decoding
-from lmmagic.decoding.shaping.examples import LabelledExamples
 from lmmagic.errors import ModelError
 from lmmagic.models import registry
 from lmmagic.models.protocol import Logits, Model, Prediction, Request, Tokens
@@ -28,7 +27,6 @@ class Session:
     decoding: Decoding
     _: KW_ONLY
     usage: Usage = field(default_factory=Usage)
-    examples: LabelledExamples | None = None
     cut_unasked: set[str] = field(default_factory=set)  # holes cut by no limit of the program's
     has_read_prompt: bool = False  # for drafts, which then need only what each later hole adds
     _deferred: list[tuple[Tokens, Callable[[Logits], object]]] = field(default_factory=list)

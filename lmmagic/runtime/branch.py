@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from lmmagic.constraints.constraint import Clause
 from lmmagic.constraints.subject import Finished
-from lmmagic.decoding.session import Session
+from lmmagic.decoding.shaping.session import ShapingSession
 from lmmagic.decoding.writer import Filled
 from lmmagic.errors import LMMagicError
 from lmmagic.language.program import Checks, HoleSpec, Native
@@ -58,7 +58,7 @@ class Progress:
 
 
 @dataclass(eq=False)
-class Run(Session):
+class Run(ShapingSession):
     """What all branches of one run share."""
 
     observers: Sequence[Callable[[Progress], None]] = ()

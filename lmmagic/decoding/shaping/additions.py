@@ -13,6 +13,7 @@ from lmmagic.decoding.session import Session
 from lmmagic.decoding.shaping import turns
 from lmmagic.decoding.shaping.drafts import DraftAnswer, spare
 from lmmagic.decoding.shaping.instructions import asks_to_invent, instruction
+from lmmagic.decoding.shaping.session import ShapingSession
 from lmmagic.trace import Segment, Text
 
 _CUE, _CALL = "the start of the answer", "the model's own format for tools"
@@ -32,7 +33,11 @@ class Reply:
 
     @classmethod
     def of(
-        cls, session: Session, segments: tuple[Segment, ...], hole: str, shape: HoleShape | None
+        cls,
+        session: ShapingSession,
+        segments: tuple[Segment, ...],
+        hole: str,
+        shape: HoleShape | None,
     ) -> Reply:
         start = turns.reply_start(segments) or 0
         request = segments[turns.request(segments, start)]

@@ -15,6 +15,7 @@ from lmmagic.decoding.session import Session
 from lmmagic.decoding.shaping import turns
 from lmmagic.decoding.shaping.examples import LabelledExamples
 from lmmagic.decoding.shaping.instructions import MOST_OPTIONS, names_all
+from lmmagic.decoding.shaping.session import ShapingSession
 from lmmagic.decoding.shaping.similarity import index_of
 from lmmagic.trace import Segment, Text
 
@@ -40,7 +41,7 @@ class Ranked:
 
 
 def rank(
-    session: Session, blank: Blank, options: Sequence[str], is_exact: bool, has_thought: bool
+    session: ShapingSession, blank: Blank, options: Sequence[str], is_exact: bool, has_thought: bool
 ) -> Task[Ranked]:
     """`is_exact` scores every option to its end. Otherwise the unlikely ones are estimated."""
     hole, examples = blank.constraint.hole, session.examples
@@ -87,7 +88,7 @@ def can_rank(session: Session, options: Sequence[str]) -> bool:
     return 1 < len(options) <= most
 
 
-def is_calibrated(session: Session, blank: Blank) -> bool:
+def is_calibrated(session: ShapingSession, blank: Blank) -> bool:
     return bool(session.examples and blank.constraint.hole in session.examples.calibrations)
 
 

@@ -11,10 +11,10 @@ from lmmagic.decoding import sampling
 from lmmagic.decoding.blank import Blank
 from lmmagic.decoding.filling import fill, writer_for
 from lmmagic.decoding.scheduler import Task
-from lmmagic.decoding.session import Session
 from lmmagic.decoding.shaping import labels, turns
 from lmmagic.decoding.shaping.additions import Reply
 from lmmagic.decoding.shaping.grounding import grounded
+from lmmagic.decoding.shaping.session import ShapingSession
 from lmmagic.decoding.writer import Filled, Watch, Writer
 from lmmagic.trace import Ending
 
@@ -22,7 +22,11 @@ _MOST_TESTED = 8  # options on which a retry runs its checks
 
 
 def fill_shaped(
-    session: Session, blank: Blank, reply: Reply | None, random: np.random.Generator, watch: Watch
+    session: ShapingSession,
+    blank: Blank,
+    reply: Reply | None,
+    random: np.random.Generator,
+    watch: Watch,
 ) -> Task[Filled]:
     """Any other hole is left to its masks, unless labelled rows have calibrated its options."""
     shape, filled = reply and reply.shape, None
@@ -56,7 +60,7 @@ def given(writer: Writer, text: str, ending: Ending) -> Filled | None:
 
 
 def _chosen(
-    session: Session,
+    session: ShapingSession,
     blank: Blank,
     options: tuple[str, ...],
     has_thought: bool,
