@@ -14,13 +14,13 @@ from typing import Any, TypeVar
 
 from lmmagic.awaiting import raise_if_cancelled
 from lmmagic.errors import LMMagicError
-from lmmagic.models.protocol import Model, Prediction, Request
+from lmmagic.models.protocol import Model, ModelOutput, Request
 from lmmagic.models.servers import calls
 
 T = TypeVar("T")
 Needs = Sequence[tuple[Model, Request] | calls.Call[Any]]
-Task = Generator[Needs, list[Prediction], T]
-Predict = Callable[[Model, list[Request]], list[Prediction]]
+Task = Generator[Needs, list[ModelOutput], T]
+Predict = Callable[[Model, list[Request]], list[ModelOutput]]
 Resume = Callable[[Any], Needs]  # a task's `send` or `throw`
 _SECONDS_BETWEEN_LOOKS = 0.1  # at whether the caller was cancelled, while a server is silent
 
@@ -121,7 +121,7 @@ def drive(task: Task[T], predict: Predict | None = None) -> T:
         return result
 
 
-def _answer(needs: Needs, predict: Predict) -> list[Prediction]:
+def _answer(needs: Needs, predict: Predict) -> list[ModelOutput]:
     asked = [need for need in needs if isinstance(need, tuple)]
     if not asked:
         calls.wait([need for need in needs if isinstance(need, calls.Call)], _SECONDS_BETWEEN_LOOKS)
@@ -130,4 +130,4 @@ def _answer(needs: Needs, predict: Predict) -> list[Prediction]:
         key: iter(predict(model, [request for other, request in asked if other is model]))
         for key, model in models.items()
     }
-    return [next(answers[id(n[0])]) if isinstance(n, tuple) else Prediction([]) for n in needs]
+    return [next(answers[id(n[0])]) if isinstance(n, tuple) else ModelOutput([]) for n in needs]

@@ -14,7 +14,7 @@ from lmmagic.decoding.scheduler import Needs, Resume, Task, relayed
 from lmmagic.decoding.settings import Decoding
 from lmmagic.errors import ModelError
 from lmmagic.models import registry
-from lmmagic.models.protocol import Logits, Model, Prediction, Request, Tokens
+from lmmagic.models.protocol import Logits, Model, ModelOutput, Request, Tokens
 from lmmagic.models.servers.server import Server
 from lmmagic.trace import Segment, Usage
 
@@ -104,8 +104,8 @@ class Session:
             use(logits)
         return rows[len(deferred) :]
 
-    def _answered(self, requests: list[Request]) -> Task[list[Prediction]]:
-        answers: dict[int, Prediction] = {}
+    def _answered(self, requests: list[Request]) -> Task[list[ModelOutput]]:
+        answers: dict[int, ModelOutput] = {}
         waiting = {i: replace(request, can_wait=True) for i, request in enumerate(requests)}
         while waiting:
             given = yield [(self.model, request) for request in waiting.values()]

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 
 from lmmagic.decoding.scheduler import Predict
-from lmmagic.models.protocol import Model, Prediction, Request
+from lmmagic.models.protocol import Model, ModelOutput, Request
 
 _PATIENCE = 0.05  # seconds that a pass waits for a thread that is busy with something else
 
@@ -19,7 +19,7 @@ class _Pool:
 
     def __init__(self) -> None:
         self._threads: list[int] = []  # one entry for each call in progress
-        self._waiting: list[tuple[list[Request], Future[list[Prediction]]]] = []
+        self._waiting: list[tuple[list[Request], Future[list[ModelOutput]]]] = []
         self._changed = threading.Condition()  # held during a pass, so latecomers join the next
 
     @contextlib.contextmanager
@@ -32,8 +32,8 @@ class _Pool:
                 self._threads.remove(threading.get_ident())
                 self._changed.notify_all()
 
-    def _predict(self, model: Model, requests: list[Request]) -> list[Prediction]:
-        answer: Future[list[Prediction]] = Future()
+    def _predict(self, model: Model, requests: list[Request]) -> list[ModelOutput]:
+        answer: Future[list[ModelOutput]] = Future()
         with self._changed:
             self._waiting.append((requests, answer))
             self._changed.notify_all()

@@ -16,7 +16,7 @@ from huggingface_hub import constants, errors
 from tqdm.std import tqdm  # tqdm.auto is a widget, whose saved state makes GitHub refuse a notebook
 
 from lmmagic.errors import ModelError
-from lmmagic.models.hub_files import Embedder, LanguageModel, OneFile, Selection
+from lmmagic.models.hub_files import EmbeddingModel, LanguageModel, OneFile, Selection
 
 SHARED_CACHE = "LMMAGIC_SHARED_CACHE"
 # The options of `from_pretrained` that say where files come from, and are used up here.
@@ -39,7 +39,7 @@ def embedder_folder(name: str) -> str:
 
 def embedder_files(name: str) -> Files:
     """As in sentence-transformers, a name with no owner is one of that project's."""
-    return Files(name if "/" in name else f"sentence-transformers/{name}", Embedder())
+    return Files(name if "/" in name else f"sentence-transformers/{name}", EmbeddingModel())
 
 
 def file(repo: str, filename: str, **options: Any) -> str:

@@ -99,7 +99,7 @@ class LanguageModel:
 
 
 @dataclass(frozen=True)
-class Embedder:
+class EmbeddingModel:
     """An encoder, with the pooling and the layers that sentence-transformers adds to it."""
 
     def choose(self, names: list[str], fetch: Fetch) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Any, Protocol, Self
 from lmmagic.errors import ModelError
 from lmmagic.models.prefixes import shared_length
 from lmmagic.models.prompting import PromptEncoder
-from lmmagic.models.protocol import Logits, Prediction, Request, Tokens
+from lmmagic.models.protocol import Logits, ModelOutput, Request, Tokens
 
 PASS_TOKENS = 512  # chunks a prefill, which bounds the activations and the wait for an interrupt
 _GROWTH = 24  # tokens of room that a sequence is given to go on
@@ -28,9 +28,9 @@ class Engine(Protocol):
     def capacity(self) -> int:
         """How many tokens the KV cache holds."""
 
-    def predict(self, requests: Sequence[Request]) -> list[Prediction]: ...
+    def predict(self, requests: Sequence[Request]) -> list[ModelOutput]: ...
 
-    def recall(self, request: Request) -> Prediction | None: ...
+    def recall(self, request: Request) -> ModelOutput | None: ...
 
 
 class LocalModel:
@@ -55,14 +55,14 @@ class LocalModel:
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
 
-    def predict(self, requests: Sequence[Request]) -> list[Prediction]:
+    def predict(self, requests: Sequence[Request]) -> list[ModelOutput]:
         with self._lock:
             engine = self._current_engine()
             admitted = self._admitted(requests, engine.capacity, engine.most_branches)
             self._served = [requests[index] for index in admitted]
             answers = engine.predict(_with_paying_drafts(self._served, engine.pass_cost))
         by_index = dict(zip(admitted, answers, strict=True))
-        return [by_index.get(index) or Prediction([]) for index in range(len(requests))]
+        return [by_index.get(index) or ModelOutput([]) for index in range(len(requests))]
 
     def _admitted(self, requests: Sequence[Request], room: int, most: int) -> list[int]:
         """Rows that do not fit in the cache together would push each other out at every step."""
@@ -83,7 +83,7 @@ class LocalModel:
                 room -= needed + _GROWTH
         return sorted(admitted)
 
-    def recall(self, request: Request) -> Prediction | None:
+    def recall(self, request: Request) -> ModelOutput | None:
         with self._lock:
             found = self._engine.recall(request) if self._engine else None
             return found and self._current_engine().recall(request)  # which is slow to check

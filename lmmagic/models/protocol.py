@@ -27,7 +27,7 @@ class Request:
 
 
 @dataclass(slots=True)
-class Prediction:
+class ModelOutput:
     rows: list[Logits]  # read-only, over the whole vocabulary
     computed_tokens: int = 0
     forward_passes: int = 0
@@ -42,10 +42,10 @@ class Model(Protocol):
     @property
     def encoder(self) -> PromptEncoder: ...
 
-    def predict(self, requests: Sequence[Request]) -> list[Prediction]:
+    def predict(self, requests: Sequence[Request]) -> list[ModelOutput]:
         """Answer all requests in as few passes as possible. Safe to call from any thread."""
 
-    def recall(self, request: Request) -> Prediction | None:
+    def recall(self, request: Request) -> ModelOutput | None:
         """The answer, if it takes no computation."""
 
     def memory(self) -> dict[Any, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from lmmagic.constraints.vocabulary import END_BYTE, byte_vocabulary
 from lmmagic.models.prompting import PromptEncoder
-from lmmagic.models.protocol import Logits, Prediction, Request, Tokens
+from lmmagic.models.protocol import Logits, ModelOutput, Request, Tokens
 
 
 class RandomModel:
@@ -21,9 +21,9 @@ class RandomModel:
         self._seed = seed
         self.encoder = PromptEncoder(byte_vocabulary(), _tokenize, (), None, END_BYTE)
 
-    def predict(self, requests: Sequence[Request]) -> list[Prediction]:
+    def predict(self, requests: Sequence[Request]) -> list[ModelOutput]:
         return [
-            Prediction(
+            ModelOutput(
                 [self._row(r.tokens[: len(r.tokens) - back]) for back in range(r.rows)][::-1]
             )
             for r in requests
@@ -35,7 +35,7 @@ class RandomModel:
         logits[END_BYTE] += 1
         return logits.astype(np.float32)
 
-    def recall(self, request: Request) -> Prediction | None:
+    def recall(self, request: Request) -> ModelOutput | None:
         return None
 
     def memory(self) -> dict[Any, Any]:

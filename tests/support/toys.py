@@ -9,7 +9,7 @@ import tokenizers
 import lmmagic
 from lmmagic.constraints.vocabulary import Vocabulary
 from lmmagic.models.prompting import PromptEncoder
-from lmmagic.models.protocol import Prediction
+from lmmagic.models.protocol import ModelOutput
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CHAT_TEMPLATE = (
@@ -67,7 +67,7 @@ class Toy:
         self.passes.append([self.text(request.tokens) for request in requests])
         ends = [range(len(r.tokens) - r.rows + 1, len(r.tokens) + 1) for r in requests]
         return [
-            Prediction([self.logits(request.tokens[:end]) for end in some], 1, 1)
+            ModelOutput([self.logits(request.tokens[:end]) for end in some], 1, 1)
             for request, some in zip(requests, ends, strict=True)
         ]
 

@@ -12,7 +12,7 @@ from lmmagic.errors import ModelError
 from lmmagic.models.llamacpp.handles import Context, Entry, Weights
 from lmmagic.models.local import PASS_TOKENS, RememberedRows
 from lmmagic.models.prefixes import shared_length
-from lmmagic.models.protocol import Logits, Prediction, Request, Tokens
+from lmmagic.models.protocol import Logits, ModelOutput, Request, Tokens
 
 _SEQUENCES = 64
 _STATEFUL_SEQUENCES = 16  # each has a whole state of its own
@@ -26,7 +26,7 @@ class _Job:
     """A request, and the rows that it has so far."""
 
     request: Request
-    prediction: Prediction
+    prediction: ModelOutput
 
     @property
     def missing(self) -> int:
@@ -76,18 +76,18 @@ class SequenceEngine:
         self._snapshots: set[int] = set()  # sequences that are copied, and never extended
         self._is_consistent = True
 
-    def recall(self, request: Request) -> Prediction | None:
-        job = _Job(request, Prediction([]))
+    def recall(self, request: Request) -> ModelOutput | None:
+        job = _Job(request, ModelOutput([]))
         self._collect(job, {})
         return job.prediction if job.is_done else None
 
-    def predict(self, requests: Sequence[Request]) -> list[Prediction]:
+    def predict(self, requests: Sequence[Request]) -> list[ModelOutput]:
         longest = max(len(request.tokens) + len(request.draft) for request in requests)
         if longest > self.capacity:  # the bound gives way only to a prompt that is longer
             self._start(longest + longest // 4)
         elif not self._is_consistent:  # an interrupt came during a pass
             self._start(self.capacity)
-        jobs = [_Job(request, Prediction([])) for request in requests]
+        jobs = [_Job(request, ModelOutput([])) for request in requests]
         waiting, width = jobs, self._count // 2
         computed: dict[Tokens, Logits] = {}
         while waiting := [job for job in waiting if not self._collect(job, computed)]:

@@ -12,7 +12,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from lmmagic.models.local import Engine
 from lmmagic.models.prompting import PromptEncoder
-from lmmagic.models.protocol import Prediction, Request
+from lmmagic.models.protocol import ModelOutput, Request
 from lmmagic.models.pytorch.engines import engine_for
 from lmmagic.models.pytorch.torch_model import TorchModel
 
@@ -32,7 +32,7 @@ class BorrowedModel(TorchModel):
         engine = self._new_engine()
         super().__init__(name, self.details, window, encoder, engine)
 
-    def predict(self, requests: Sequence[Request]) -> list[Prediction]:
+    def predict(self, requests: Sequence[Request]) -> list[ModelOutput]:
         with self._lock, self._evaluating():
             return super().predict(requests)
 

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from lmmagic.models.local import Engine, cache_capacity
-from lmmagic.models.protocol import Logits, Prediction, Request, Tokens
-from lmmagic.models.pytorch.layout import Layout, Unpackable, observe
+from lmmagic.models.protocol import Logits, ModelOutput, Request, Tokens
+from lmmagic.models.pytorch.layout import CacheLayout, Unpackable, observe
 from lmmagic.models.pytorch.packed import PackedEngine
 from lmmagic.models.pytorch.plain import PlainEngine
 from lmmagic.models.pytorch.stock import StockNetwork
@@ -48,7 +48,7 @@ def _without_lora(model: Any) -> Any:
     return model.get_base_model()
 
 
-def _checked_layout(model: Any) -> Layout:
+def _checked_layout(model: Any) -> CacheLayout:
     table = model.get_input_embeddings().weight
     if len({table.device, *(parameter.device for parameter in model.parameters())}) > 1:
         raise Unpackable("it is spread over several devices")
@@ -94,17 +94,17 @@ class LongRope:
     def capacity(self) -> int:
         return max(engine.capacity for engine in self._engines)
 
-    def recall(self, request: Request) -> Prediction | None:
+    def recall(self, request: Request) -> ModelOutput | None:
         return self._engines[len(request.tokens) > self._switch].recall(request)
 
-    def predict(self, requests: Sequence[Request]) -> list[Prediction]:
+    def predict(self, requests: Sequence[Request]) -> list[ModelOutput]:
         sides: tuple[dict[int, Request], ...] = {}, {}
         for index, request in enumerate(requests):
             room = self._switch - len(request.tokens)
             sides[room < 0][index] = replace(
                 request, draft=request.draft[: room if room >= 0 else None]
             )
-        answers: dict[int, Prediction] = {}
+        answers: dict[int, ModelOutput] = {}
         for engine, side in zip(self._engines, sides, strict=True):
             if side:
                 answers.update(zip(side, engine.predict(list(side.values())), strict=True))

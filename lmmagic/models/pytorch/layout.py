@@ -21,7 +21,7 @@ class Unpackable(Exception):
 
 
 @dataclass
-class Layout:
+class CacheLayout:
     windows: dict[str, int | None]  # by type of attention layer; None where it sees all
     kv_shapes: dict[int, list[tuple[int, ...]]]  # by layer, of one token's keys and values
     mixers: dict[int, nn.Module]  # by layer, the module that has a recurrent state
@@ -31,7 +31,7 @@ class Layout:
     is_stepwise: bool = False  # a mixer that has a state takes one token at a time, as Mamba 1 does
 
 
-def observe(model: Any, tokens: torch.Tensor) -> tuple[Layout, torch.Tensor]:
+def observe(model: Any, tokens: torch.Tensor) -> tuple[CacheLayout, torch.Tensor]:
     """The layout, and the logits of the model's own forward pass."""
     decoder, cache = model.get_decoder(), _WatchedCache(model.config)
     windows = _windows(model.config.get_text_config(decoder=True))
@@ -52,7 +52,9 @@ def observe(model: Any, tokens: torch.Tensor) -> tuple[Layout, torch.Tensor]:
         if getattr(layer, "keys", None) is not None
     }
     hidden_size = outputs[0].last_hidden_state.shape[-1]
-    return Layout(windows, kv_shapes, cache.mixers, cache, hidden_size, type(outputs[0])), logits
+    return CacheLayout(
+        windows, kv_shapes, cache.mixers, cache, hidden_size, type(outputs[0])
+    ), logits
 
 
 def _windows(config: Any) -> dict[str, int | None]:

@@ -9,7 +9,7 @@ from typing import Protocol
 import torch
 
 from lmmagic.models.local import PASS_TOKENS, RememberedRows, cache_capacity
-from lmmagic.models.protocol import Logits, Prediction, Request
+from lmmagic.models.protocol import Logits, ModelOutput, Request
 from lmmagic.models.pytorch.threads import on_free_cores
 from lmmagic.models.pytorch.token_tree import Node, Pass, TokenTree
 
@@ -54,19 +54,19 @@ class PackedEngine:
         shapes = ((*shape[:-1], slots, shape[-1]) for shape in self._shapes)
         return [torch.empty(shape, dtype=dtype, device=device) for shape in shapes]
 
-    def recall(self, request: Request) -> Prediction | None:
+    def recall(self, request: Request) -> ModelOutput | None:
         path = self.tree.path(request.tokens) if self._is_consistent else []
         wanted = path[-request.rows :]
         if len(path) < len(request.tokens) or any(n not in self._remembered for n in wanted):
             return None
-        return Prediction([self._remembered[node] for node in wanted])
+        return ModelOutput([self._remembered[node] for node in wanted])
 
     @torch.inference_mode()
-    def predict(self, requests: Sequence[Request]) -> list[Prediction]:
+    def predict(self, requests: Sequence[Request]) -> list[ModelOutput]:
         if not self._is_consistent:  # an interrupt came while slots were being moved
             self._clear()
         self._make_room(max(len(request.tokens) + len(request.draft) for request in requests))
-        predictions = [Prediction([]) for _ in requests]
+        predictions = [ModelOutput([]) for _ in requests]
         waiting = list(zip(requests, predictions, strict=True))
         while waiting:
             with on_free_cores():
@@ -84,12 +84,14 @@ class PackedEngine:
             self.tree.owners += [None] * extra
             self._is_consistent = True
 
-    def _serve(self, waiting: list[tuple[Request, Prediction]]) -> list[tuple[Request, Prediction]]:
+    def _serve(
+        self, waiting: list[tuple[Request, ModelOutput]]
+    ) -> list[tuple[Request, ModelOutput]]:
         """One pass for as many requests as fit. Returns those that need another."""
         work, later = Pass(), []
-        answered: list[tuple[Prediction, list[Node]]] = []
+        answered: list[tuple[ModelOutput, list[Node]]] = []
         drafted: list[Node] = []
-        served: list[Prediction] = []
+        served: list[ModelOutput] = []
         for request, prediction in waiting:
             length, tokens = len(request.tokens), request.tokens + request.draft
             path = self.tree.path(tokens)

@@ -11,7 +11,7 @@ import torch
 from transformers.cache_utils import DynamicLayer
 
 from lmmagic.models.prefixes import shared_length
-from lmmagic.models.protocol import Logits, Prediction, Request, Tokens
+from lmmagic.models.protocol import Logits, ModelOutput, Request, Tokens
 from lmmagic.models.pytorch.threads import on_free_cores
 
 _KEPT_SEQUENCES = 8
@@ -40,18 +40,18 @@ class PlainEngine:
             and (adapter.is_prompt_learning or getattr(adapter, "alora_invocation_tokens", None))
         )
 
-    def recall(self, request: Request) -> Prediction | None:
+    def recall(self, request: Request) -> ModelOutput | None:
         for sequence in self._sequences:
             if request.rows == 1 and sequence.tokens == request.tokens:
-                return Prediction([sequence.following])
+                return ModelOutput([sequence.following])
         return None
 
     @torch.inference_mode()
-    def predict(self, requests: Sequence[Request]) -> list[Prediction]:
+    def predict(self, requests: Sequence[Request]) -> list[ModelOutput]:
         with on_free_cores():
             return [self.recall(request) or self._compute(request) for request in requests]
 
-    def _compute(self, request: Request) -> Prediction:
+    def _compute(self, request: Request) -> ModelOutput:
         tokens = request.tokens
         start, cache = self._resumed(tokens[: -request.rows])
         new = tokens[start:]
@@ -65,7 +65,7 @@ class PlainEngine:
         cache = None if self._reads_whole_input else output.get("cache")
         kept = _Sequence(tokens, cache, rows[-1].copy())
         self._sequences = [*self._sequences, kept][-_KEPT_SEQUENCES:]
-        return Prediction(rows, len(new), 1)
+        return ModelOutput(rows, len(new), 1)
 
     def _resumed(self, tokens: Tokens) -> tuple[int, Any]:
         """How many of the tokens need no computing, and a cache that holds just those."""

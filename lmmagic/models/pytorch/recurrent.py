@@ -17,7 +17,7 @@ import torch
 import transformers
 from transformers.cache_utils import LinearAttentionLayer
 
-from lmmagic.models.pytorch.layout import Layout
+from lmmagic.models.pytorch.layout import CacheLayout
 from lmmagic.models.pytorch.token_tree import Node, Pass
 
 _KINDS = ("conv_states", "recurrent_states")
@@ -38,7 +38,7 @@ class _Batch:
 
 
 class RecurrentStates:
-    def __init__(self, layout: Layout, most_bytes: int) -> None:
+    def __init__(self, layout: CacheLayout, most_bytes: int) -> None:
         self._layout = layout
         layers = (layout.cache.layers[index] for index in layout.mixers)
         size = sum(part[0].nbytes for layer in layers for part in _state_of(layer).values())
@@ -75,7 +75,7 @@ class RecurrentStates:
 
 @dataclass
 class RecurrentPass:
-    layout: Layout
+    layout: CacheLayout
     batches: list[_Batch]
     known: dict[Node, State]
     kept: dict[Node, State]

@@ -15,7 +15,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from lmmagic.models.pytorch.attention import BlockAttention, Visible, additive_mask
-from lmmagic.models.pytorch.layout import Layout
+from lmmagic.models.pytorch.layout import CacheLayout
 from lmmagic.models.pytorch.recurrent import RecurrentPass, RecurrentStates
 from lmmagic.models.pytorch.token_tree import Pass
 
@@ -23,7 +23,9 @@ _BLOCK_ATTENTION = "lmmagic_blocks"
 
 
 class StockNetwork:
-    def __init__(self, model: Any, layout: Layout, state_bytes: int, rope_from: int = 0) -> None:
+    def __init__(
+        self, model: Any, layout: CacheLayout, state_bytes: int, rope_from: int = 0
+    ) -> None:
         """With `rope_from`, RoPE acts as if each sequence reached that position."""
         self._model, self._decoder, self._layout = model, model.get_decoder(), layout
         table = model.get_input_embeddings().weight

@@ -13,7 +13,7 @@ import pydantic
 
 from lmmagic.errors import ModelError
 from lmmagic.models.chat_template import ChatTemplate
-from lmmagic.models.protocol import Prediction, Request
+from lmmagic.models.protocol import ModelOutput, Request
 from lmmagic.models.servers.calls import Call, Work
 from lmmagic.models.servers.prompts import ServerEncoder
 from lmmagic.trace import Segment
@@ -168,10 +168,10 @@ class Server:
         """A chat has its template's start token already."""
         return self.tokenize(text, not is_chat)
 
-    def predict(self, requests: Sequence[Request]) -> list[Prediction]:
+    def predict(self, requests: Sequence[Request]) -> list[ModelOutput]:
         raise self.cannot("give the probability of every token")
 
-    def recall(self, request: Request) -> Prediction | None:
+    def recall(self, request: Request) -> ModelOutput | None:
         return None
 
     def memory(self) -> dict[Any, Any]:
