@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections import ChainMap
+from collections.abc import Callable, Mapping
 from types import FrameType
 from typing import Any
 
@@ -52,25 +53,14 @@ def enclosing_names(function: Callable[..., Any]) -> Mapping[str, Any]:
     return _Enclosing(frames, function)
 
 
-class _Enclosing(Mapping[str, Any]):
+class _Enclosing(ChainMap[str, Any]):
     """Read live, so that a query can use names defined after it, its own included."""
 
     def __init__(self, frames: list[FrameType], function: Any) -> None:
         self._frames, self._function = frames, function
 
-    def _layers(self) -> list[Mapping[str, Any]]:
+    @property
+    def maps(self) -> list[Any]:  # type: ignore[override]
         # For a function defined inside a program, `names` is all that the program was given.
         given = getattr(self._function.__builtins__, "names", {})
         return [*(frame.f_locals for frame in self._frames), self._function.__globals__, given]
-
-    def __getitem__(self, name: str) -> Any:
-        for layer in self._layers():
-            if name in layer:
-                return layer[name]
-        raise KeyError(name)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter({name for layer in self._layers() for name in layer})
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)

@@ -145,11 +145,6 @@ class Query:
         execution.demos, execution.examples = self.demos, self.examples
         return execution
 
-    def start_row(self, keywords: Mapping[str, Any], row: Mapping[str, Any]) -> Execution:
-        """A row's columns are inputs and never options. Those that go unread are left out."""
-        inputs = {name: value for name, value in row.items() if self._is_input(name)}
-        return self.start((), {**keywords, **inputs})
-
     def nest(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Scope:
         scope, options = self._bind(arguments, keywords)
         program = self.program

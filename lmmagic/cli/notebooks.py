@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import os
 import re
-import shutil
 import signal
 import tempfile
 from collections.abc import Callable
@@ -34,9 +33,8 @@ def run_notebook(path: Path, settings: dict[str, Any], save: bool) -> None:
     if save:
         for cell in notebook.cells:
             _drop_progress_bars(cell)
-        with replacing(path.resolve()) as draft:
+        with replacing(path) as draft:
             nbformat.write(notebook, draft)
-            shutil.copymode(path, draft)
 
 
 def execute(

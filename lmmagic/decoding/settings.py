@@ -90,13 +90,9 @@ class Decoding:
     @property
     def kind(self) -> str:
         """How a token comes to be chosen, for the trace."""
-        return (
-            "search"
-            if self.searches and self.decoder != "smc"
-            else "sample"
-            if self.samples
-            else "argmax"
-        )
+        if self.searches and self.decoder != "smc":
+            return "search"
+        return "sample" if self.samples else "argmax"
 
     @property
     def gives_list(self) -> bool:

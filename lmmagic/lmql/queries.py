@@ -36,7 +36,9 @@ class LMQLQuery(Query):
         from langchain_core.runnables import RunnableLambda
 
         def invoke(inputs: dict[str, Any]) -> Any:
-            value = drive(self.start_row({}, inputs).task())
+            # A chain passes on keys that are meant for other steps, and none is an option.
+            read = {name: value for name, value in inputs.items() if self._is_input(name)}
+            value = drive(self.start((), read).task())
             if not isinstance(value, Result):
                 return value
             return {key: value.variables[key] for key in output_keys or value.variables}

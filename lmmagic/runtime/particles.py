@@ -114,8 +114,7 @@ class ParticleFilter:
         assert one.hole is not None
         value = yield from as_branch(one.branch, find_value(one.hole, space.random))
         note = "Every particle broke a clause here, so this value is one unweighted sample."
-        value = replace(value, notes=(*value.notes, note))
-        return (yield from space.keep([replace(one, cursor=value)]))
+        return (yield from space.keep([replace(one, cursor=value.noted(note))]))
 
 
 def _unrecorded_step(hole: LocalWriter, cursor: Cursor) -> Step:

@@ -152,11 +152,8 @@ def _is_blank(value: Any) -> bool:
 
 
 def _is_filled(value: Any) -> bool:
-    return any(leaf not in ([], {}) and not _is_blank(leaf) for leaf in _leaves_of(value))
-
-
-def _leaves_of(value: Any) -> Collection[Any]:
-    return leaves("", plain(value)).values()
+    held = leaves("", plain(value)).values()
+    return any(leaf not in ([], {}) and not _is_blank(leaf) for leaf in held)
 
 
 def _text(value: Any) -> str:
