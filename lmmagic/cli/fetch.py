@@ -41,7 +41,7 @@ def command(
 def files_of(name: str) -> hub.Files | None:
     """What a model needs from the hub: nothing if it is a server, or a path on this computer."""
     name = name.removeprefix("local:")
-    path = os.path.expanduser(name.removeprefix("llama.cpp:"))
+    path = gguf_files.local_path(name)
     if name == "random" or address_of(name) or os.path.exists(path):
         return None
     if not gguf_files.is_gguf(name):

@@ -35,19 +35,13 @@ def parse_arguments(words: Sequence[str]) -> tuple[str, dict[str, Any]]:
     return name, vars(commands.choices[name].parse_intermixed_args(rest)) | passed_on
 
 
-def _folder(text: str) -> Path:
-    return Path(text).expanduser()
+_FOLDER: dict[str, Any] = {"metavar": "DIR", "type": lambda text: Path(text).expanduser()}
+_FILE: dict[str, Any] = {"metavar": "FILE", "type": Path}
 
 
 def _lessons(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "folder",
-        metavar="DIR",
-        nargs="?",
-        type=_folder,
-        default="lmmagic-lessons",
-        help="by default ./lmmagic-lessons. No file in it is ever overwritten.",
-    )
+    where = "by default ./lmmagic-lessons. No file in it is ever overwritten."
+    parser.add_argument("folder", nargs="?", default="lmmagic-lessons", help=where, **_FOLDER)
 
 
 def _lab(parser: argparse.ArgumentParser) -> None:
@@ -58,7 +52,7 @@ def _lab(parser: argparse.ArgumentParser) -> None:
 def _run(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EXIT_CODES
     add = parser.add_argument
-    add("path", metavar="FILE", type=Path, help="a notebook (.ipynb), or a program (.lmql)")
+    add("path", help="a notebook (.ipynb), or a program (.lmql)", **_FILE)
     add(
         "inputs",
         metavar="INPUT",
@@ -73,10 +67,8 @@ def _run(parser: argparse.ArgumentParser) -> None:
     add(
         "--over", metavar="ROWS", type=Path, help="run for each row of a .csv, .xlsx or .jsonl file"
     )
-    add(
-        "--out", metavar="FILE", type=Path, help="write the rows to such a file, and not the screen"
-    )
-    add("--checkpoint", metavar="FILE", type=Path, help="keep finished rows there, for later runs")
+    add("--out", help="write the rows to such a file, and not the screen", **_FILE)
+    add("--checkpoint", help="keep finished rows there, for later runs", **_FILE)
     add("--json", dest="as_json", action="store_true", help="print a program's result as JSON")
     add("--save", action="store_true", help="write a notebook's outputs into it, if it succeeds")
 
@@ -94,20 +86,9 @@ def _fetch(parser: argparse.ArgumentParser) -> None:
         help="an embedding model",
     )
     add("--dry-run", action="store_true", help="show the sizes and stop")
-    add(
-        "--to",
-        dest="target",
-        metavar="DIR",
-        type=_folder,
-        help="also copy them to a USB stick or a shared cache",
-    )
-    add(
-        "--from",
-        dest="source",
-        metavar="DIR",
-        type=_folder,
-        help="take the models from a folder that --to filled, with no network",
-    )
+    add("--to", dest="target", help="also copy them to a USB stick or a shared cache", **_FOLDER)
+    offline = "take the models from a folder that --to filled, with no network"
+    add("--from", dest="source", help=offline, **_FOLDER)
 
 
 def _doctor(parser: argparse.ArgumentParser) -> None:
@@ -117,7 +98,7 @@ def _doctor(parser: argparse.ArgumentParser) -> None:
 
 def _install_kernel(parser: argparse.ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group().add_argument
-    where("--prefix", metavar="DIR", type=_folder, help="for all users of the Jupyter in DIR")
+    where("--prefix", help="for all users of the Jupyter in DIR", **_FOLDER)
     where(
         "--sys-prefix",
         dest="prefix",
