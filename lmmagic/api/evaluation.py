@@ -6,10 +6,10 @@ import contextvars
 import math
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
-from lmmagic.api.batches import Finished, Outcome, columns_read, fill, warn_of_errors
-from lmmagic.api.checkpoints import Checkpoint
+from lmmagic.api.batches import Outcome, columns_read, fill, warn_of_errors
 from lmmagic.api.examples import Example, frame_of
 from lmmagic.api.trials import Metric, Runnable, quietly, runnable, score_of
 from lmmagic.errors import OptionError, did_you_mean, summary, warn_user
@@ -88,12 +88,9 @@ class _Judge:
         self._misjudged = self._judged = 0
 
     def run(self, viewer: shown.Viewer, checkpoint: str | os.PathLike[str] | None) -> Evaluation:
-        def run(finished: Finished, opened: Checkpoint | None) -> None:
-            with quietly():
-                self.runner.run(self._examples, self._options, finished, opened)
-
-        evaluation = self._evaluation
-        fill(evaluation, run, self._judge, viewer, checkpoint)
+        evaluation, run = self._evaluation, partial(self.runner.run, self._examples, self._options)
+        with quietly():
+            fill(evaluation, run, self._judge, viewer, checkpoint)
         evaluation.settle()
         rows = evaluation.rows
         if len(self._surprises) == len(rows) or (self._misjudged and not self._judged):

@@ -28,28 +28,18 @@ __all__ = ["calc", "inline_use", "reAct", "wiki"]
 Functions = Sequence[Callable[..., Any]] | Mapping[str, Callable[..., Any]]
 
 
-@dataclass(frozen=True)
-class _Tool:
-    name: str
-    function: Callable[..., Any]
+def _section(tool: Callable[..., Any], title: str) -> str:
+    found = re.search(rf"^\s*{title}:\s*(.*)", inspect.getdoc(tool) or "", re.MULTILINE)
+    return found[1].strip() if found else ""
 
-    def section(self, title: str) -> str:
-        found = re.search(
-            rf"^\s*{title}:\s*(.*)", inspect.getdoc(self.function) or "", re.MULTILINE
-        )
-        return found[1].strip() if found else ""
 
-    @property
-    def purpose(self) -> str:
-        return " ".join(
-            re.split(r"Example:|Result:", inspect.getdoc(self.function) or "")[0].split()
-        )
+def _purpose(tool: Callable[..., Any]) -> str:
+    return " ".join(re.split(r"Example:|Result:", inspect.getdoc(tool) or "")[0].split())
 
 
 class _Toolbox:
     def __init__(self, tools: Functions) -> None:
-        named = tools.items() if isinstance(tools, Mapping) else ((t.__name__, t) for t in tools)
-        self.tools = {name: _Tool(name, function) for name, function in named}
+        self.tools = dict(tools) if isinstance(tools, Mapping) else {t.__name__: t for t in tools}
         self.names = list(self.tools)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> _Toolbox:
@@ -57,17 +47,15 @@ class _Toolbox:
 
     def describe(self, example: str) -> str:
         lines = []
-        for tool in self.tools.values():
-            call, result = tool.section("Example"), tool.section("Result")
-            lines += [
-                f"- {tool.name}: {tool.purpose}",
-                *([example.format(call, result)] if call else []),
-            ]
+        for name, tool in self.tools.items():
+            lines.append(f"- {name}: {_purpose(tool)}")
+            if call := _section(tool, "Example"):
+                lines.append(example.format(call, _section(tool, "Result")))
         return "\n".join(lines)
 
     def call(self, name: str, written: str) -> str:
         arguments, keywords = _arguments(written)
-        return _outcome(lambda: self.tools[name].function(*arguments, **keywords))
+        return _outcome(lambda: self.tools[name](*arguments, **keywords))
 
 
 def _outcome(run: Callable[[], Any]) -> str:
@@ -82,8 +70,10 @@ class _NativeFormat:
     """The tools, and the markup of a call, as the running model's chat template has them."""
 
     def __init__(self, toolbox: _Toolbox, markup: tuple[str, str]) -> None:
-        self.type = Tools(*(_named(tool.function, name) for name, tool in toolbox.tools.items()))
-        schemas = [t.to_dict() | {"description": toolbox.tools[t.name].purpose} for t in self.type]
+        self.type = Tools(*(_named(tool, name) for name, tool in toolbox.tools.items()))
+        schemas = [
+            t.to_dict() | {"description": _purpose(toolbox.tools[t.name])} for t in self.type
+        ]
         self.schemas = Text("tools", json.dumps(schemas, ensure_ascii=False))
         self.opening, self.closing = (Text("template", text) for text in markup)
         self.tag = markup[0].strip()
