@@ -32,12 +32,8 @@ class Compilation:
         return f"{table}\n\nCandidates' scores: {scores}" if scores else table
 
     def _repr_html_(self) -> str:
-        return str(_views().render_compilation(self))
-
-
-def _views() -> Any:
-    """Looked up by name, so that this module stays below the views."""
-    return importlib.import_module("lmmagic.views.reports")
+        # Looked up by name, so that this module stays below the views.
+        return str(importlib.import_module("lmmagic.views.reports").render_compilation(self))
 
 
 def _table(rows: Sequence[Sequence[Any]]) -> str:

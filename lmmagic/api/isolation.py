@@ -51,7 +51,8 @@ class _Contents:
 
     @classmethod
     def of(cls, container: Any) -> _Contents:
-        return cls(container, [*container, *(container.values() if _is_mapping(container) else ())])
+        values = container.values() if isinstance(container, dict) else ()
+        return cls(container, [*container, *values])
 
     def now(self) -> _Contents:
         return self.of(self.container)
@@ -61,7 +62,7 @@ class _Contents:
         if len(present) == len(items) and all(map(operator.is_, present, items)):
             return
         container.clear()
-        if _is_mapping(container):
+        if isinstance(container, dict):
             container.update(dict(zip(items, items[len(items) // 2 :], strict=False)))
         else:
             (container.update if isinstance(container, set) else container.extend)(items)
@@ -157,10 +158,6 @@ def global_names(code: types.CodeType) -> frozenset[str]:
     own = frozenset(step.argval for step in steps if step.opname in _ON_GLOBALS)
     inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
     return own.union(*map(global_names, inner))
-
-
-def _is_mapping(container: Any) -> bool:
-    return isinstance(container, dict)
 
 
 def _is_small_array(value: Any) -> bool:

@@ -19,7 +19,9 @@ class RandomModel:
 
     def __init__(self, seed: int) -> None:
         self._seed = seed
-        self.encoder = PromptEncoder(byte_vocabulary(), _tokenize, (), None, END_BYTE)
+        self.encoder = PromptEncoder(
+            byte_vocabulary(), lambda t: list(t.encode()), (), None, END_BYTE
+        )
 
     def predict(self, requests: Sequence[Request]) -> list[ModelOutput]:
         return [
@@ -43,7 +45,3 @@ class RandomModel:
 
     def close(self) -> None:
         pass
-
-
-def _tokenize(text: str) -> list[int]:
-    return list(text.encode())

@@ -200,9 +200,7 @@ class Space:
 
 
 def _scored(hole: LocalWriter, start: Cursor, written: list[Cursor]) -> Task[list[Cursor]]:
-    context = hole.context + start.tokens
-    pairs = [(context, cursor.tokens[len(start.tokens) :]) for cursor in written]
-    scores = yield from score_tokens(hole.session, pairs)
+    scores = yield from hole.score([(start.tokens, c.tokens[len(start.tokens) :]) for c in written])
     return [replace(c, logprob=c.logprob + sum(s)) for c, s in zip(written, scores, strict=True)]
 
 

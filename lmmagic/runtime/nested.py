@@ -76,10 +76,7 @@ class CallerWhere:
         self.spec, self.wheres = call.spec, wheres_for(call.spec.name, caller, without=call.node)
 
     def constraint(self) -> Constraint:
-        return Constraint(self.spec.name, self._clauses(None, False))
-
-    def _clauses(self, typed: Typed | None, after_space: bool) -> list[Clause]:
-        return clauses_of(self.wheres, typed, after_space)[0]
+        return Constraint(self.spec.name, clauses_of(self.wheres, None, False)[0])
 
     def inherited(
         self,
@@ -101,7 +98,7 @@ class CallerWhere:
         returned = {expression.text for expression in callee.returns}
         if returned not in ({hole}, {f"{hole}.strip()"}) or hole in callee.assigned:
             return []
-        clauses = self._clauses(typed, after_space)
+        clauses, _ = clauses_of(self.wheres, typed, after_space)
         if not typed:  # the caller's INT makes a number of the value, not of the callee's hole
             clauses = [replace(c, condition=c.condition.mapped(_untyped)) for c in clauses]
         if returned == {hole}:
@@ -121,7 +118,7 @@ class CallerWhere:
             typed = Typed("value", Unknown(), lambda _: value)
             failing = [
                 clause.source
-                for clause in self._clauses(typed, False)
+                for clause in clauses_of(self.wheres, typed, False)[0]
                 if not clause.condition.check(str(value), tokens)
             ]
         if failing:

@@ -45,10 +45,8 @@ class BorrowedModel(TorchModel):
         with self._evaluating():
             engine, remark = engine_for(self._model, self._cache_mb)
         dtype = str(self._model.dtype).removeprefix("torch.")
-        self._state, self.details = (
-            self._current_state(),
-            f"{dtype} on {self._model.device}{remark}",
-        )
+        self._state = self._current_state()
+        self.details = f"{dtype} on {self._model.device}{remark}"
         return engine
 
     def _current_engine(self) -> Engine:
