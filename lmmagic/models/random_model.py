@@ -19,9 +19,8 @@ class RandomModel:
 
     def __init__(self, seed: int) -> None:
         self._seed = seed
-        self.encoder = PromptEncoder(
-            byte_vocabulary(), lambda t: list(t.encode()), (), None, END_BYTE
-        )
+        vocabulary = byte_vocabulary()
+        self.encoder = PromptEncoder(vocabulary, vocabulary.encode, (), None, END_BYTE)
 
     def predict(self, requests: Sequence[Request]) -> list[ModelOutput]:
         return [
