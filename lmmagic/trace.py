@@ -8,11 +8,8 @@ import os
 import warnings
 from collections.abc import Sequence, Set, ValuesView
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal
 
-from lmmagic.arguments import require_version
-from lmmagic.errors import LMMagicError
 from lmmagic.files import write_whole
 
 FORMAT = "lmmagic.result"
@@ -328,23 +325,3 @@ def json_form(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     return list(value) if isinstance(value, Sequence | Set | ValuesView) else str(value)
-
-
-def load(path: str | os.PathLike[str]) -> Result:
-    """Read a result that `Result.save` wrote. No code is run."""
-    import json
-
-    from pydantic import TypeAdapter
-
-    try:
-        document = json.loads(Path(path).read_bytes())
-        if not isinstance(document, dict) or document.get("format") != FORMAT:
-            raise ValueError(f"it has no format mark {FORMAT!r}")
-        require_version(path, document.get("version"), FORMAT_VERSION)
-        result = TypeAdapter(Result).validate_python(document.get("result"))
-        for variables in (result.variables, result.attempts[-1].variables):
-            for key in [key for key in variables if key.startswith(("P(", "log P("))]:
-                variables[key] = [tuple(pair) for pair in variables[key]]
-    except (ValueError, LookupError, TypeError) as error:
-        raise LMMagicError(f"{path} is not a saved result: {error}") from None
-    return result

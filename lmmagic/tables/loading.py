@@ -8,6 +8,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from lmmagic import trace
 from lmmagic.arguments import require_version
 from lmmagic.errors import LMMagicError
@@ -25,11 +27,19 @@ def load(path: str | os.PathLike[str]) -> Any:
     kind = mark[1].decode() if (mark := _MARK.search(content)) else ""
     if kind == "checkpoint":
         raise LMMagicError(f"{path} is a checkpoint. Run its batch again, with checkpoint=.")
-    if kind not in _KINDS:
-        return trace.load(path)
     try:
         document = json.loads(content)
-        require_version(path, document["version"], FORMAT_VERSION)
-        return _KINDS[kind].from_document(document)
+        if kind in _KINDS:
+            require_version(path, document["version"], FORMAT_VERSION)
+            return _KINDS[kind].from_document(document)
+        if kind != "result":
+            raise ValueError(f"it has no format mark {trace.FORMAT!r}")
+        require_version(path, document.get("version"), trace.FORMAT_VERSION)
+        result = TypeAdapter(trace.Result).validate_python(document.get("result"))
+        for variables in (result.variables, result.attempts[-1].variables):
+            for key in [key for key in variables if key.startswith(("P(", "log P("))]:
+                variables[key] = [tuple(pair) for pair in variables[key]]
+        return result
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
-        raise LMMagicError(f"{path} is not a whole saved {kind}: {error}") from None
+        what = f"whole saved {kind}" if kind in _KINDS else "saved result"
+        raise LMMagicError(f"{path} is not a {what}: {error}") from None
