@@ -37,6 +37,7 @@ def parse_arguments(words: Sequence[str]) -> tuple[str, dict[str, Any]]:
 
 _FOLDER: dict[str, Any] = {"metavar": "DIR", "type": lambda text: Path(text).expanduser()}
 _FILE: dict[str, Any] = {"metavar": "FILE", "type": Path}
+_REPEATED: dict[str, Any] = {"action": "append", "default": []}
 
 
 def _lessons(parser: argparse.ArgumentParser) -> None:
@@ -77,14 +78,7 @@ def _fetch(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "With no names: the default model, and RAG's embedder, reranker and reader."
     add = parser.add_argument
     add("models", metavar="MODEL", nargs="*", help="a hub name, or a GGUF file on the hub")
-    add(
-        "--embedder",
-        dest="embedders",
-        metavar="NAME",
-        action="append",
-        default=[],
-        help="an embedding model",
-    )
+    add("--embedder", dest="embedders", metavar="NAME", help="an embedding model", **_REPEATED)
     add("--dry-run", action="store_true", help="show the sizes and stop")
     add("--to", dest="target", help="also copy them to a USB stick or a shared cache", **_FOLDER)
     offline = "take the models from a folder that --to filled, with no network"
@@ -106,14 +100,8 @@ def _install_kernel(parser: argparse.ArgumentParser) -> None:
         const=Path(sys.prefix),
         help="for all users of this environment's Jupyter",
     )
-    parser.add_argument(
-        "--env",
-        dest="variables",
-        metavar="NAME=VALUE",
-        action="append",
-        default=[],
-        help="an environment variable for this kernel alone",
-    )
+    own = "an environment variable for this kernel alone"
+    parser.add_argument("--env", dest="variables", metavar="NAME=VALUE", help=own, **_REPEATED)
 
 
 _COMMANDS = {
