@@ -24,7 +24,7 @@ FAINT = "opacity:0.72"
 LEFT = "text-align:left"
 MONO = "font-family:monospace"
 RED, GREEN, AMBER = "229,72,77", "48,164,108", "240,160,0"
-BLUE = "59,130,246"
+BLUE, GREY = "59,130,246", "128,128,128"
 
 
 class Markup(str):
@@ -78,6 +78,11 @@ def note(*contents: Content, colour: str = AMBER) -> Markup:
 
 def verbatim(*contents: Content) -> Markup:
     return tag("span.lmm-verbatim", *contents, style=f"{MONO};white-space:pre-wrap")
+
+
+def textarea(text: str, **attributes: str | float | None) -> Markup:
+    """It holds raw text, in which spans would show, and it drops a first line break."""
+    return tag("textarea", Markup(f"\n{escape(text)}"), **attributes)
 
 
 def bar(share: float | None, kind: str = "plain") -> Markup:

@@ -9,6 +9,7 @@ from lmmagic.views import remarks, wording
 from lmmagic.views.characters import spelt, step_label
 from lmmagic.views.markup import (
     GREEN,
+    GREY,
     RED,
     Content,
     Markup,
@@ -22,7 +23,6 @@ from lmmagic.views.markup import (
 )
 from lmmagic.views.page import Page
 
-_GREY = "128,128,128"
 _TRUTH = {True: " true", False: " false", None: ""}
 _STATES = {
     "FIN": "final: no later token can change it",
@@ -168,11 +168,11 @@ def _clauses(states: tuple[ClauseState, ...]) -> Markup | None:
 
 
 def _state(state: ClauseState) -> Iterator[Content]:
-    colour = _GREY if state.holds is None else GREEN if state.holds else RED
+    colour = GREY if state.holds is None else GREEN if state.holds else RED
     kind = "FIN" if state.final else "VAR"
     yield badge(kind + _TRUTH[state.holds], colour, _STATES[kind])
     for kind, amount in (("INC", state.grows), ("DEC", state.shrinks)):
         if amount:
-            yield " ", badge(f"{kind} {amount}", _GREY, _STATES[kind])
+            yield " ", badge(f"{kind} {amount}", GREY, _STATES[kind])
     if state.remark:
         yield " ", faint(state.remark)

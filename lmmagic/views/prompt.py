@@ -10,6 +10,7 @@ from lmmagic.views import characters, remarks, wording
 from lmmagic.views.markup import (
     AMBER,
     FAINT,
+    GREY,
     MONO,
     RED,
     Content,
@@ -23,7 +24,7 @@ from lmmagic.views.markup import (
 from lmmagic.views.page import Page
 
 _PROMPT = f"{MONO};white-space:pre-wrap;overflow-wrap:break-word;line-height:1.9"
-_INSERTED = f"{tint('128,128,128', 0.16)};border-radius:3px"
+_INSERTED = f"{tint(GREY, 0.16)};border-radius:3px"
 _ADDED = "border:1px dashed gray;border-radius:3px;padding:1px 0"
 _THOUGHT = f"{FAINT};font-style:italic;border-left:3px dotted gray;padding-left:8px"
 _ROLE = f"{FAINT};font-size:75%;font-weight:bold;text-transform:uppercase;letter-spacing:1px"

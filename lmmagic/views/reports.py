@@ -45,11 +45,11 @@ def render_compilation(compilation: Compilation) -> Markup:
         [str(index + 1), cells.score(score), "◀ best" * (index == scores.index(max(scores)))]
         for index, score in enumerate(scores)
     )
-    kept = sum(one.kept for one in examples)
+    kept, omitted = sum(one.kept for one in examples), len(examples) - len(lines)
     return card(
         tag("b", f"Compilation kept {kept} of {wording.counted(len(examples), 'example')}"),
         table(["#", "Inputs", "Outputs", *["Score"] * has_scores, "Choice"], lines, "rows"),
-        _omitted(len(examples), "examples"),
+        faint(f"and {omitted:,} more") if omitted else None,
         table(["Candidate", "Score", ""], candidates, "distribution") if scores else None,
     )
 
@@ -58,14 +58,6 @@ def _worth_showing(examples: Sequence[ConsideredExample]) -> list[int]:
     """In a long table, those that were left out give way to the demonstrations."""
     by_interest = sorted(range(len(examples)), key=lambda index: not examples[index].kept)
     return sorted(by_interest[: wording.ROWS_SHOWN])
-
-
-def _omitted(count: int, noun: str) -> Markup | None:
-    return (
-        faint(f"{count - wording.ROWS_SHOWN:,} more {noun} are not shown.")
-        if count > wording.ROWS_SHOWN
-        else None
-    )
 
 
 def _history(page: Page, made: Sequence[Attempt]) -> Markup | None:

@@ -4,14 +4,23 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from html import escape
 from typing import Any
 
 from lmmagic.errors import OptionError
 from lmmagic.trace import Variant
 from lmmagic.views import wording
 from lmmagic.views.comparison import side_by_side
-from lmmagic.views.markup import BLUE, Content, Markup, faint, note, section, tag, verbatim
+from lmmagic.views.markup import (
+    BLUE,
+    Content,
+    Markup,
+    faint,
+    note,
+    section,
+    tag,
+    textarea,
+    verbatim,
+)
 from lmmagic.views.page import Page
 
 PICK = tag("button.lmm-live", "Branch", title="Take this instead, and decode on from it")
@@ -170,8 +179,7 @@ def _field(name: str, label: str, value: Any) -> Markup:
     if isinstance(value, bool):
         box = tag("input", name=name, type="checkbox", checked="" if value else None)
     elif isinstance(value, str):
-        # A textarea holds raw text, and drops a first line break.
-        box = tag("textarea", Markup(f"\n{escape(value)}"), name=name, rows=1)
+        box = textarea(value, name=name, rows=1)
     else:
         step = 1 if isinstance(value, int) else "any"
         box = tag("input", name=name, type="number", value=value, step=step, required="")

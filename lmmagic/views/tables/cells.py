@@ -10,9 +10,20 @@ from lmmagic.tables.gold import value_at
 from lmmagic.tables.rows import Row
 from lmmagic.tables.values import as_text, is_missing, leaves, plain
 from lmmagic.views import wording
-from lmmagic.views.markup import AMBER, GREEN, RED, Content, Markup, badge, faint, tag, tint
+from lmmagic.views.markup import (
+    AMBER,
+    BLUE,
+    GREEN,
+    GREY,
+    RED,
+    Content,
+    Markup,
+    badge,
+    faint,
+    tag,
+    tint,
+)
 
-BLUE, GREY = "59,130,246", "128,128,128"
 # The gravest first.
 FLAGS = {
     "failed": ("✗", RED),

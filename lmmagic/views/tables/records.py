@@ -11,7 +11,18 @@ from lmmagic.tables.gold import matches
 from lmmagic.tables.rows import Row
 from lmmagic.tables.values import as_text, plain
 from lmmagic.views import html, text, wording
-from lmmagic.views.markup import RED, Content, Markup, faint, folded, join, note, tag, verbatim
+from lmmagic.views.markup import (
+    RED,
+    Content,
+    Markup,
+    faint,
+    folded,
+    join,
+    note,
+    tag,
+    textarea,
+    verbatim,
+)
 from lmmagic.views.tables import cells
 from lmmagic.views.tables.sheets import Sheet
 
@@ -74,18 +85,13 @@ def _form(sheet: Sheet, position: int) -> Markup | None:
         options = (tag("option", value=label) for label in _labels(sheet, name))
         is_long = "\n" in shown or len(shown) > 80
         box = (
-            Markup(tag("textarea", name=name).replace("></", f">{_escaped(shown)}</"))
+            textarea(shown, name=name)
             if is_long
             else tag("input", name=name, value=shown, list=listing, autocomplete="off")
         )
         fields.append(tag("label", verbatim(name), box, tag("datalist", options, id=listing)))
     button = tag("button", "Keep as the right answer")
     return tag("form.lmm-correction", fields, button, tag("output")) if fields else None
-
-
-def _escaped(words: str) -> str:
-    """For a text area, in which the spans that `tag` puts around a dollar sign would show."""
-    return "".join(c if c.isalnum() or c in " \n" else f"&#{ord(c)};" for c in words)
 
 
 def _present(row: Row, name: str) -> Any:

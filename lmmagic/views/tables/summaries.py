@@ -13,6 +13,7 @@ from lmmagic.tables.table import Table
 from lmmagic.views import wording
 from lmmagic.views.markup import (
     GREEN,
+    GREY,
     RED,
     Content,
     Markup,
@@ -208,7 +209,7 @@ def _comparison(sheet: Sheet, comparison: Comparison) -> Content:
     header = ["", measure, "95% interval", "Time", "Tokens written", "Computed", "Rows", ""]
     colours = {(True, True): GREEN, (True, False): RED}
     verdicts = [
-        note(str(found), colour=colours.get((found.is_significant, found.gain > 0), cells.GREY))
+        note(str(found), colour=colours.get((found.is_significant, found.gain > 0), GREY))
         for found in sheet.differences.values()
     ]
     return [table(header, lines), verdicts]
