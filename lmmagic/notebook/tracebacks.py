@@ -9,10 +9,13 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-from lmmagic.errors import LMMagicError
+import regex
+
+from lmmagic.errors import LMMagicError, Location
 from lmmagic.language.code import SETTLE
 
 _PACKAGE = Path(__file__).parents[1]
+_CONTEXT = 60  # characters on each side of the place of an error
 
 
 @contextlib.contextmanager
@@ -29,6 +32,8 @@ def _lines(shell: Any, error: BaseException) -> list[str]:
     """Nothing for an error that no user's code led to: that is our bug, so its frames stay."""
     if isinstance(error, LMMagicError | KeyboardInterrupt):
         message = f"\x1b[31m{type(error).__name__}\x1b[0m: {error}".removesuffix(": ")
+        if isinstance(error, LMMagicError) and error.location:
+            message = message.replace(str(error.location), _pointed_out(error.location))
         return [message, *getattr(error, "__notes__", ())]
     entries = itertools.dropwhile(_is_outside_program, _entries(error.__traceback__))
     kept = None
@@ -39,6 +44,16 @@ def _lines(shell: Any, error: BaseException) -> list[str]:
         return []
     lines: list[str] = shell.InteractiveTB.structured_traceback(type(error), error, kept, 0)
     return lines
+
+
+def _pointed_out(place: Location) -> str:
+    """A browser gives other scripts widths and directions of their own, so a caret would miss."""
+    before, rest = place.text[: place.column], place.text[place.column :]
+    word = regex.match(r"\w+|\X", rest)
+    if before.isascii() or not word:
+        return str(place)
+    marked = f"\x1b[1;4;30;103m{word[0]}\x1b[0m{rest[word.end() :][:_CONTEXT]}"
+    return f"  line {place.line}\n    {before[-_CONTEXT:].lstrip()}{marked}"
 
 
 def _entries(entry: TracebackType | None) -> Iterator[TracebackType]:

@@ -15,6 +15,7 @@ from lmmagic.views.markup import (
     Content,
     Markup,
     badge,
+    bidi,
     faint,
     folded,
     note,
@@ -120,7 +121,7 @@ def _failure(verdict: Verdict) -> Markup:
     where = (f"\n  where {name} = {wording.brief(value, 200)}" for name, value in verdict.values)
     return tag(
         "div.lmm-failure",
-        tag("b", "✗ ", verdict.text),
+        tag("b", "✗ ", bidi(verdict.text)),
         [" ", faint(f"line {verdict.line}")],
         tag(
             "div.lmm-where",

@@ -11,11 +11,13 @@ from lmmagic.trace import Step
 
 _WHITE_SPACE = str.maketrans({" ": "·", "\n": "↵", "\t": "⇥"})
 _GRAPHEME = regex.compile(r"\X")
+_BYTES = regex.compile(r"⟨[^⟨]*: [0-9A-F ]+⟩$")  # how a token's label names part of a character
 
 
 def spelt(text: str) -> str:
     """A token with its white space made visible."""
-    return text.translate(_WHITE_SPACE)
+    whole = _BYTES.sub("", text)
+    return whole.translate(_WHITE_SPACE) + text[len(whole) :]
 
 
 def clusters(steps: Sequence[Step]) -> list[range]:
@@ -31,13 +33,19 @@ def clusters(steps: Sequence[Step]) -> list[range]:
     return [range(start, end) for start, end in itertools.pairwise([0, *edges])]
 
 
-def completed(steps: Sequence[Step], index: int) -> str:
-    """A step's text, or the character of which it is the first bytes."""
-    return next((step.text for step in steps[index : index + 4] if step.text), "")
+def begun(steps: Sequence[Step], index: int) -> str:
+    """The character of which a step's token holds only some bytes, if there is one."""
+    step = steps[index]
+    labels = (o.text for o in (*step.alternatives, *step.best_allowed) if o.token == step.token)
+    if step.text and not _BYTES.search(next(labels, "")):
+        return ""
+    return next((later.text[0] for later in steps[index + 1 : index + 4] if later.text), "")
 
 
 def step_label(steps: Sequence[Step], index: int) -> str:
     step = steps[index]
     if step.ends:
         return "(end)"
-    return spelt(step.text) or f"part of {completed(steps, index)[:1] or 'a character'}"
+    if character := begun(steps, index):
+        return f"{spelt(step.text)}part of {character}"
+    return spelt(step.text) or "part of a character"

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import difflib
-import re
 from collections.abc import Iterator
 
-from lmmagic.views.markup import GREEN, RED, Content, Markup, tag, tint, verbatim
+import regex
 
-_WORDS = re.compile(r"\s*\w+|\s*[^\w\s]|\s+")
+from lmmagic.views.markup import GREEN, RED, Content, Markup, bidi, tag, tint, verbatim
+
+# Chinese and Japanese have no spaces between words. A vowel sign or an emoji's part is never alone.
+_WORDS = regex.compile(r"(?V1)\s*[\w--\p{Han}--\p{Hiragana}--\p{Katakana}]+|\s*(?=\S)\X|\s+")
 _ALIKE = 0.3  # with less of the shorter text in common, a diff is confetti
 
 
@@ -25,7 +27,7 @@ def word_diff(old: str, new: str, removed: bool = True, added: bool = True) -> M
             if after and added:
                 yield tag("ins", after, style=tint(GREEN, 0.25))
 
-    return verbatim(pieces())
+    return verbatim(bidi(pieces()))
 
 
 def _changes(old: str, new: str) -> list[tuple[str, str]]:

@@ -14,6 +14,7 @@ from lmmagic.views.markup import (
     Content,
     Markup,
     bar,
+    bidi,
     faint,
     folded,
     join,
@@ -41,12 +42,16 @@ def holes(page: Page, attempt: Attempt) -> Markup:
 def _facts(page: Page, attempt: Attempt, hole: Hole) -> list[Content]:
     value = hole.text if hole.ended == "open" else hole.value
     kind = hole.type or ("str" if hole.ended == "open" else type(value).__name__)
-    clause = re.sub(rf"^{re.escape(hole.name)}: [\w.]*{re.escape(kind)}( and )?", "", hole.clause)
+    clause = re.sub(rf"^{re.escape(hole.name)}: [\w.]*(?={re.escape(kind)})", "", hole.clause)
+    if clause.startswith(f"{kind}("):  # as in Span(text)
+        kind = ""
+    elif clause != hole.clause:
+        clause = clause.removeprefix(kind).removeprefix(" and ")
     is_counted = hole.steps or hole.is_served
     tokens = tag("div", faint(wording.counted(hole.tokens, "token"))) if is_counted else None
     return [
         page.label(hole.name),
-        verbatim(wording.brief(repr(value), 120)),
+        verbatim(bidi(wording.brief(repr(value), 120))),
         [faint(kind), " ", verbatim(wording.brief(clause, 200))],
         [tag("nobr", wording.ENDINGS[hole.ended]), tokens],
         bar(hole.confidence),
@@ -68,7 +73,7 @@ def _extras(page: Page, attempt: Attempt, hole: Hole) -> Iterator[Markup]:
         yield tag("div", faint("It has no tokens to click or search. ", how))
     for source in dict.fromkeys(span.source for span in hole.spans):
         found = [span for span in hole.spans if span.source == source]
-        yield tag("div.lmm-source", label, faint(" in its source "), verbatim(_marked(found)))
+        yield tag("div.lmm-source", label, faint(" in its source "), verbatim(bidi(_marked(found))))
     if hole.inner:
         inner = Attempt(hole.inner, {})
         yield folded([label, " came from a nested query"], prompt(page, inner), holes(page, inner))
@@ -82,7 +87,7 @@ def shares(
     shown = pairs if len(ranked) <= _VALUES_SHOWN else ranked[:_VALUES_SHOWN]
     rows = (
         [
-            verbatim(wording.brief(repr(pair[0]))),
+            verbatim(bidi(wording.brief(repr(pair[0])))),
             bar(pair[1]),
             [
                 tag("nobr", tag("b", "◀ best")) if pair is ranked[0] else None,
@@ -107,7 +112,9 @@ def _marked(spans: Sequence[Excerpt]) -> Iterator[Content]:
         text = source[start:end]
         if within := [span for span in spans if span.start <= start < span.end]:
             yield tag("mark", text, style=f"{tint(AMBER, 0.4)};color:inherit")
-            yield (tag("sup", span.path, " ") for span in within if span.path and span.end == end)
+            yield (
+                tag("sup", bidi(span.path), " ") for span in within if span.path and span.end == end
+            )
         elif len(text) <= 3 * _CONTEXT:
             yield text
         else:

@@ -111,7 +111,7 @@ def _filled(page: Page, result: Result) -> Content:
         legend(page, attempt),
         note(tag("b", "Stopped. "), result.error, colour=RED) if result.error else None,
         holes(page, attempt),
-        shares("Value", "Votes", result.votes) if result.votes else None,
+        shares("Value", "Share of the votes", result.votes) if result.votes else None,
     ]
 
 

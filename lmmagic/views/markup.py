@@ -19,6 +19,7 @@ _TEXT = {
     **_APART,
 }
 _VOID = ("br", "input")
+_WRAPPED = "white-space:pre-wrap;overflow-wrap:break-word"
 
 FAINT = "opacity:0.72"
 LEFT = "text-align:left"
@@ -73,16 +74,21 @@ def badge(text: str, colour: str, title: str | None = None) -> Markup:
 
 def note(*contents: Content, colour: str = AMBER) -> Markup:
     style = f"{tint(colour, 0.12)};border-left:3px solid rgb({colour});padding:4px 8px;margin:6px 0"
-    return tag("div.lmm-note", *contents, style=f"{style};white-space:pre-wrap")
+    return tag("div.lmm-note", *contents, style=f"{style};{_WRAPPED}")
 
 
 def verbatim(*contents: Content) -> Markup:
     return tag("span.lmm-verbatim", *contents, style=f"{MONO};white-space:pre-wrap")
 
 
+def bidi(*contents: Content) -> Markup:
+    """Text that runs in its own direction, as Arabic does, whatever stands around it."""
+    return tag("bdi", *contents)
+
+
 def textarea(text: str, **attributes: str | float | None) -> Markup:
     """It holds raw text, in which spans would show, and it drops a first line break."""
-    return tag("textarea", Markup(f"\n{escape(text)}"), **attributes)
+    return tag("textarea", Markup(f"\n{escape(text)}"), dir="auto", **attributes)
 
 
 def bar(share: float | None, kind: str = "plain") -> Markup:

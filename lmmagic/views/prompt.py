@@ -118,7 +118,7 @@ def _inserted(segment: Text, is_plain: bool) -> Markup:
     shown, remark = wording.folded(segment)
     title = f"{{{segment.source}}}" if segment.source else None
     if not remark:
-        return tag("span.lmm-inserted", shown, style=_INSERTED, title=title)
+        return tag("span.lmm-inserted", shown, style=_INSERTED, title=title, dir="auto")
     rest = None if is_plain else wording.brief(segment.text[len(shown) :], _LONGEST_UNFOLDED)
     summary = tag("summary", shown, tag("i", remark), style="cursor:pointer")
     return tag("details.lmm-inserted", summary, rest, style=_INSERTED, title=title)
@@ -126,6 +126,7 @@ def _inserted(segment: Text, is_plain: bool) -> Markup:
 
 def _hole(page: Page, attempt: Attempt, hole: Hole, is_plain: bool) -> Markup:
     pieces = _pieces(hole)
+    rest = hole.text[len("".join(pieces)) :]
     tokens: Content
     if is_plain:  # like tokens share a span
         runs = itertools.groupby(zip(hole.steps, pieces, strict=True), lambda p: _mark(p[0]))
@@ -138,7 +139,7 @@ def _hole(page: Page, attempt: Attempt, hole: Hole, is_plain: bool) -> Markup:
     return tag(
         "span.lmm-hole",
         page.label(hole.name, hole.clause or None),
-        tag("span", tokens, hole.text[len("".join(pieces)) :], style=tint(page.hue(hole.name))),
+        tag("span", tokens, rest, style=tint(page.hue(hole.name)), dir="auto"),
         badge("✂ cut", AMBER) if hole.truncated else None,
         "▍" if is_plain and hole.ended == "open" else None,
     )

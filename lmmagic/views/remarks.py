@@ -31,8 +31,8 @@ def flag(hole: Hole) -> str:
     if not flagged:
         return ""
     first = hole.steps[flagged[0]]
-    token = repr(first.text or characters.completed(hole.steps, flagged[0])[:1])
-    token = token if first.text else f"a part of {token}"
+    character = characters.begun(hole.steps, flagged[0])
+    token = f"a part of {character!r}" if character else repr(first.text)
     more = wording.counted(len(flagged) - 1, "more unlikely token")
     share = wording.percent(first.probability or 0) + f", and to {more}" * (len(flagged) > 1)
     return f"The mask led to {token}, to which the model gave {share}."

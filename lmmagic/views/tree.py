@@ -14,8 +14,10 @@ from lmmagic.views.markup import (
     Content,
     Markup,
     badge,
+    bidi,
     faint,
     folded,
+    join,
     section,
     tag,
 )
@@ -44,7 +46,7 @@ def tree(page: Page, results: Sequence[Result]) -> Markup | None:
         node = root
         for piece in _pieces((hole.name, _texts(hole)) for hole in result.holes):
             node = node.children.setdefault(piece, _Node())
-        node.ends.append(tag("nobr", badge(f"result {rank}", GREEN), " ", faint(_merit(result))))
+        node.ends.append(join(badge(f"result {rank}", GREEN), " ", faint(_merit(result))))
     for lost in pruned:
         _hang(page, root, lost)
     summary = wording.counted(len(results), "result") + f", {len(pruned)} pruned" * bool(pruned)
@@ -56,7 +58,9 @@ def tree(page: Page, results: Sequence[Result]) -> Markup | None:
 
 
 def _merit(result: Result) -> str:
-    return " · ".join(filter(None, [wording.weight(result), wording.score(result)]))
+    """A line may break between its parts, and not within one."""
+    parts = filter(None, [wording.weight(result), wording.score(result)])
+    return " · ".join(part.replace(" ", "\N{NO-BREAK SPACE}") for part in parts)
 
 
 def _texts(hole: Hole) -> list[str]:
@@ -79,8 +83,10 @@ def _hang(page: Page, root: _Node, lost: Pruned) -> None:
     node.pruned.append(
         tag(
             "div",
-            ["…" * (len(context) < shared), _written(page, context)],
-            tag("del", _written(page, pieces[shared:]), style=FAINT),
+            bidi(
+                ["…" * (len(context) < shared), _written(page, context)],
+                tag("del", _written(page, pieces[shared:]), style=FAINT),
+            ),
             faint(f" ✂ {lost.reason} at log p {lost.score:.2f}"),
         )
     )
@@ -105,7 +111,7 @@ def _branches(page: Page, parent: _Node, depth: int) -> Iterator[Markup]:
         indent = "border-left:1px solid gray;padding-left:14px;margin-left:4px"
         yield tag(
             "div.lmm-twig",
-            tag("div", _written(page, pieces), ((" ", end) for end in node.ends)),
+            tag("div", bidi(_written(page, pieces)), ((" ", end) for end in node.ends)),
             _pruned(pruned),
             tag("div", _branches(page, node, depth + 1)),
             style=indent if 0 < depth <= _LEVELS_INDENTED else None,

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from lmmagic.views import wording
 from lmmagic.views.markup import AMBER, GREEN, note, tag, verbatim
 
 PASSED, NOT_YET = "✓ Solved.", "✗ Not yet."
+_CODE = re.compile(r"`([^`\n]+)`")
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,4 +31,6 @@ class ExerciseOutcome:
         style = f"background-color:rgb({colour});color:black;padding:2px 8px;border-radius:4px"
         printed = tag("div", verbatim(self.printed.rstrip("\n"))) if self.printed else None
         heading = tag("b", self.heading, style=style)
-        return str(note(heading, " ", self.hint, printed, colour=colour))
+        parts = enumerate(_CODE.split(self.hint))
+        hint = (tag("code", part) if index % 2 else part for index, part in parts)
+        return str(note(heading, " ", hint, printed, colour=colour))

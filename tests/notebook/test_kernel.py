@@ -2,11 +2,14 @@
 
 import ast
 import os
+import re
 import subprocess
 import sys
 
 import pytest
 
+import lmmagic
+from lmmagic.notebook.tracebacks import short_errors
 from tests.support.kernel_driver import Kernel
 from tests.support.toys import SMALL
 
@@ -49,6 +52,14 @@ def test_a_mistake_is_short_and_comes_before_any_model(kernel, cell, words):
     assert all(word in error for word in words), error
     assert ".py" not in error and len(error.splitlines()) <= 4
     assert kernel.run("%lm").printed == before
+
+
+@pytest.mark.parametrize("words", ["中国的首都是", "עיר הבירה היא"])
+def test_a_mistake_after_another_script_is_highlighted_since_a_caret_would_miss(words):
+    with pytest.raises(lmmagic.QuerySyntaxError) as raised, short_errors(None):
+        lmmagic.parse(f'"{words}[CITY]" where len(TOWN) > 1')
+    (message,) = raised.value._render_traceback_()
+    assert re.search(r"len\(\x1b\[[\d;]+mTOWN\x1b\[0m\) > 1$", message)
 
 
 def test_a_cell_reads_and_sets_variables_and_names_a_query(kernel):

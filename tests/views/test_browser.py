@@ -224,17 +224,27 @@ def test_the_oldest_cell_says_that_its_tools_have_gone(live):
 
 def test_a_narrow_page_has_nothing_beyond_its_edge(live):
     live.run(9)
-    live.page.set_viewport_size({"width": 560, "height": 900})
+    live.page.set_viewport_size({"width": 420, "height": 900})
     try:
         for index in 1, 9:
             select_first_token(live.record(index))
             parts = live.record(index).locator(".lmm-tree:visible, .lmm-scroll:visible")
-            assert (
-                parts.evaluate_all("all => all.map(e => e.scrollWidth - e.clientWidth)")
-                == [0] * parts.count()
+            wide = "all => all.filter(e => e.scrollWidth > e.clientWidth).map(e => e.innerText)"
+            assert parts.count() > 2 and parts.evaluate_all(wide) == []
+            prompt, holes = (
+                live.record(index).locator(part).first.bounding_box()["width"]
+                for part in (".lmm-prompt", ".lmm-holes")
             )
+            assert holes == pytest.approx(prompt, abs=2)
     finally:
         live.page.set_viewport_size({"width": 1280, "height": 900})
+
+
+def test_a_hebrew_line_runs_from_right_to_left_around_its_hole(live):
+    live.run_instead(10, '%%lmql\n"אני גר [A] מאז [B]" where A == "בחיפה" and B == "2019"')
+    parts = live.record(10).locator(".lmm-prompt .lmm-hole > span").all()
+    lefts = [part.bounding_box()["x"] for part in parts]
+    assert len(lefts) == 4 and lefts == sorted(lefts, reverse=True)
 
 
 def test_attempts_can_be_inspected(live):

@@ -13,8 +13,9 @@ import pytest
 import lmmagic
 from lmmagic import reports
 from lmmagic.decoding.labels import label
-from lmmagic.trace import Attempt, Excerpt, Hole, Result, Text
-from lmmagic.views import html, masks, text
+from lmmagic.trace import Alternative, Attempt, Excerpt, Hole, Result, Step, Text
+from lmmagic.views import html, masks, remarks, text
+from lmmagic.views.characters import spelt, step_label
 from lmmagic.views.comparison import side_by_side
 from lmmagic.views.diffs import word_diff
 from lmmagic.views.page import Page
@@ -250,6 +251,30 @@ def test_no_mark_falls_within_a_character(word):
     assert f"part of {word[0]}" in words and not re.search(r"\\x[89a-f]|led to ''", words)
 
 
+def test_a_token_of_a_space_and_some_bytes_is_not_called_a_space():
+    begins = Alternative(" ⟨start of an emoji: F0 9F⟩", 0.001, None, 7)
+    steps = (
+        Step(7, " ", 1, probability=0.001, masked_mass=0.99, best_allowed=[begins]),
+        Step(8, "🐼", 1),
+    )
+    hole = Hole("X", " 🐼", " 🐼", "constraint", steps=steps)
+    assert "The mask led to a part of '🐼'" in remarks.flag(hole)
+    assert step_label(steps, 0) == "·part of 🐼" and step_label(steps, 1) == "🐼"
+    assert spelt(begins.text) == "·⟨start of an emoji: F0 9F⟩"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "added"),
+    [
+        ("यह एक लड़का है", "यह एक लड़की है", " लड़की"),
+        ("北京是中国的首都", "南京是中国的首都", "南"),
+        ("good job 👍🏽", "good job 👍🏿", " 👍🏿"),
+    ],
+)
+def test_a_diff_marks_what_a_reader_takes_for_a_word(old, new, added):
+    assert re.findall("<ins[^>]*>(.*?)</ins>", word_diff(old, new)) == [added]
+
+
 def test_attempts_are_in_the_order_made_when_an_early_one_stands():
     with warnings.catch_warnings(action="ignore"):
         source = '"[X]" where X in ["a", "b", "c"]\nsuggest never(X)'
@@ -320,7 +345,7 @@ def test_thoughts_spans_votes_and_weights_are_shown():
     hole = Hole("P", "{}", {}, "model", thought="Two <people>.", spans=spans)
     result = made(hole, votes=[(["a"], 0.75), (2, 0.25)], weight=0.4)
     page, plain = both([result, replace(result, weight=0.6)])
-    assert re.findall("<mark[^>]*>(.*?)</mark><sup>(.*?) <", result.to_html()) == [
+    assert re.findall("<mark[^>]*>(.*?)</mark><sup><bdi>(.*?)<", result.to_html()) == [
         ("Ada Lovelace", "host"),
         ("Bob", "guests[0]"),
     ]

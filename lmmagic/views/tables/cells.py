@@ -19,6 +19,7 @@ from lmmagic.views.markup import (
     Content,
     Markup,
     badge,
+    bidi,
     faint,
     tag,
     tint,
@@ -57,7 +58,7 @@ def tally(counts: Counter[str], suffix: str = "") -> Content:
 
 
 def text(value: Any, limit: int = _CHARACTERS) -> Content:
-    return faint("empty") if is_missing(value) else wording.brief(as_text(value), limit)
+    return faint("empty") if is_missing(value) else bidi(wording.brief(as_text(value), limit))
 
 
 def value(path: str, held: Any, row: Row) -> Content:

@@ -185,7 +185,10 @@ def _comparison(sheet: Sheet, comparison: Comparison) -> Content:
         changes: list[Content] = [faint("baseline" if one is comparison.baseline else "–"), ""]
         if found := sheet.differences.get(name):
             changes = [
-                cells.choice(f"{verb} {numbers[name]}", badge(f"{len(rows):,} {verb}", colour))
+                cells.choice(
+                    f"{verb} {numbers[name]}",
+                    badge(f"{len(rows):,} {verb}", colour if rows else GREY),
+                )
                 for verb, rows, colour in [
                     ("fixed", found.fixed, GREEN),
                     ("broke", found.broke, RED),
