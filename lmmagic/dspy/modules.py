@@ -95,14 +95,10 @@ class Module(dspy.Module):
             raise LMMagicError(f"The file has no predictor {missing[0]}. It has: {saved}.")
         own = {name: predictor.lm for name, predictor in predictors.items()}
         # DSPy would set any key as an attribute, such as the `config` with which the LM is called.
-        learnt = {name: _learnt(state[name]) for name in predictors}
+        learnt = {n: {k: v for k, v in state[n].items() if k in _LEARNT} for n in predictors}
         super().load_state(state | learnt, **options)
         for name, predictor in predictors.items():
             predictor.lm = predictor.lm or own[name]
-
-
-def _learnt(saved: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in saved.items() if key in _LEARNT}
 
 
 class Asserted(Module):
