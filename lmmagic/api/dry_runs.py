@@ -37,6 +37,7 @@ class DryRun:
     result: Result | None = None  # of a run that reached its end
     refused_by: Judge | None = None  # a type and a distribution count as "where"
     reason: str = ""
+    message: str = ""  # of the assertion that refused it
     given: list[tuple[str, Any]] = field(default_factory=list)  # to the holes, in their order
     constraints: dict[str, Constraint] = field(default_factory=dict)  # each hole's first
 
@@ -62,6 +63,7 @@ def dry_run(query: Query, values: Mapping[str, Any], inputs: Mapping[str, Any]) 
             judged = error.result
     if failures := sorted(judged.attempts[-1].failures, key=lambda failure: failure.kind):
         outcome.refused_by, outcome.reason = failures[0].kind, failures[0].condition
+        outcome.message = failures[0].message
     return outcome
 
 

@@ -6,7 +6,9 @@ import contextlib
 import dis
 import io
 import itertools
+import linecache
 import sys
+import traceback
 import warnings
 from collections.abc import Iterator, Mapping
 from types import CodeType, TracebackType
@@ -68,7 +70,19 @@ class check:
         if error:
             is_hint = type(error) is AssertionError
             hint = str(error) if is_hint else f"Checking it raised {summary(error)}"
+            hint += self._students_line(error)
         return ExerciseOutcome(error is None, hint, self._printed.getvalue())
+
+    def _students_line(self, error: BaseException) -> str:
+        """The last line of another cell that the error passed through."""
+        (block, _), *called = traceback.walk_tb(error.__traceback__)
+        lines = [
+            linecache.getline(frame.f_code.co_filename, number).strip()
+            for frame, number in called
+            if frame.f_globals is self._names
+            and frame.f_code.co_filename != block.f_code.co_filename
+        ]
+        return f"\nIn your line `{lines[-1]}`" if lines and lines[-1] else ""
 
 
 def _assigned(code: CodeType) -> set[str]:
@@ -94,7 +108,9 @@ def must_pass(
     runs = list(_runs(query, holes, inputs, hint))
     for run in runs:
         if run.refused_by:
-            _fail(f"{_described(run)} should be possible, but {run.reason} refuses it.", hint)
+            _fail(
+                f"{_described(run, holes)} should be possible, but {run.reason} refuses it.", hint
+            )
         assert run.result is not None
         for (name, given), hole in zip(run.given, _given_holes(run.result, holes), strict=False):
             if not isinstance(given, str) and type(hole.value) is not type(given):
@@ -112,20 +128,22 @@ def must_fail(
     inputs: Mapping[str, Any] | None = None,
     by: Judge | None = None,
     **holes: Any,
-) -> None:
+) -> list[str]:
     """Asserts that the query refuses every combination of these values, given as to `must_pass`.
 
     `by` is what has to refuse it: "where", "assert" or "suggest". By default a `where` or an
-    `assert` will do.
+    `assert` will do. It gives the message of each assertion that refused, or "" if there is none.
     """
     if by is not None and by not in _JUDGES:
         raise OptionError(f'by is "where", "assert" or "suggest", not {by!r}.')
-    for run in _runs(query, holes, inputs, hint):
+    runs = list(_runs(query, holes, inputs, hint))
+    for run in runs:
         if run.refused_by is None or (by is None and run.refused_by == "suggest"):
-            _fail(f"{_described(run)} is still possible.", hint)
+            _fail(f"{_described(run, holes)} is still possible.", hint)
         elif by not in (None, run.refused_by):
             how = f"by {_JUDGES[run.refused_by]}, where it should be by {_JUDGES[str(by)]}"
-            _fail(f"{_described(run)} is refused {how}.", hint)
+            _fail(f"{_described(run, holes)} is refused {how}.", hint)
+    return [run.message for run in runs]
 
 
 def _runs(
@@ -168,7 +186,7 @@ def _require_no_other(
         # A typed hole has several spellings of one value, such as "$5" and "5".
         is_taken = run.result and run.refused_by in (None, "suggest")
         if run.result and is_taken and run.result.variables[name] not in expected:
-            _fail(f"{_described(run)} is still possible.", hint)
+            _fail(f"{_described(run, holes)} is still possible.", hint)
 
 
 def _listed(values: Any) -> list[Any]:
@@ -179,11 +197,13 @@ def _given_holes(result: Result, names: Mapping[str, Any]) -> list[Any]:
     return [hole for hole in result.holes if hole.name in names]
 
 
-def _described(run: DryRun) -> str:
+def _described(run: DryRun, holes: Mapping[str, Any]) -> str:
+    """In a loop, a hole that was given one value for all its turns is named with it once."""
     turns: dict[str, list[Any]] = {}
     for name, value in run.given:
         turns.setdefault(name, []).append(value)
-    return _equations({n: v[0] if len(v) == 1 else v for n, v in turns.items()})
+    by_turn = {name for name in holes if any(type(v) is tuple for v in _listed(holes[name]))}
+    return _equations({n: v if n in by_turn and v[1:] else v[0] for n, v in turns.items()})
 
 
 def _equations(values: Mapping[str, Any]) -> str:

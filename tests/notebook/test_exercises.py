@@ -68,7 +68,8 @@ ANSWERS = {
         ("[OUTSIDE: bool]", [], ["[OUTSIDE]", "[OUTSIDE: int]"]),
     ],
     (5, "Trip"): [
-        ('Literal["train", "bus", "ferry"]', ['Literal["bus", "ferry", "train"]', 'Literal["train", "bus", "ferry"] = "bus"'], ["str", 'Literal["train", "bus"]']),
+        ('Literal["train", "bus", "ferry"]', ['Literal["bus", "ferry", "train"]', 'Literal["train", "bus", "ferry"] = "bus"'], ["str", 'Literal["train", "bus"]', 'list["train", "bus", "ferry"]']),
+        ("city: str", ["city: Annotated[str, Span]"], ["city: int"]),
         ("nights: int", [], ["nights: str"]),
     ],
     (5, "changes"): [
@@ -82,11 +83,14 @@ ANSWERS = {
     ],
     (6, "careful_agent"): [
         ("if turn < 3", ["if turn != 3", "if len(seen) < 3"], ["if turn < 4", "if turn < 2", "if False"]),
+        ('else ["Finish"]', ['else ("Finish",)'], ['else "Finish"']),
         ("TITLE in list(notes) and TITLE not in seen", ["TITLE in [t for t in notes if t not in seen]"],
          ["TITLE in list(notes)", "TITLE not in seen", "TITLE in list(notes) and TITLE not in seen[-1:]"]),
     ],
     (7, "slogan"): [
         ("assert word in SLOGAN.lower(),", ["assert word in SLOGAN,", "assert word in SLOGAN.split(),"], ['assert "ocean" in SLOGAN,', "suggest word in SLOGAN,", "assert SLOGAN in word,"]),
+        (', f"Use the word {word}."', [', "It must have " + word'], ["", ', "Use the word {word}."', ', "Use the word ocean."']),
+        (', "Keep it within 60 characters."', [', "Shorter, please."'], [""]),
         ("len(SLOGAN) <= 60", ["len(SLOGAN) < 61"], ["len(SLOGAN) <= 80", "len(SLOGAN.split()) <= 60"]),
     ],
     (7, "sign"): [
@@ -102,7 +106,8 @@ ANSWERS = {
          ["prediction.answer.lower()", "prediction.answer.lower().split()", WORDS.replace(".lower()", "")]),
     ],
     (8, "harder"): [
-        (", is_right)", [", metric=is_right)", ", lambda e, p: e['answer'] == p.answer)"], [")", ", lambda e, p: True)"]),
+        (", is_right)", [", metric=is_right)", ", lambda e, p: e['answer'] == p.answer)", ', gold={"answer": "answer"})'], [")", ", lambda e, p: True)"]),
+        ("quiz, harder", [], ["quiz, train", "quiz, harder[:1]"]),
     ],
     (9, "films"): [
         (FILMS, [FILMS.replace('"film"', '["film"]'), FILMS.replace("k=2", "k=3") + "[:2]"],
@@ -110,11 +115,11 @@ ANSWERS = {
     ],
     (9, "quote"): [
         ("1 <= len(WORDS(ANSWER)) <= 3", ["0 < len(WORDS(ANSWER)) < 4", "1 <= len(ANSWER.split()) <= 3", "len(WORDS(ANSWER)) <= 3"], ["len(WORDS(ANSWER)) <= 4", "1 <= len(WORDS(ANSWER)) < 3", "1 <= len(WORDS(ANSWER))"]),
-        (": Span(context)]\"' where ", [": lmmagic.Span(context)]\"' where "], ["]\"' where ", "]\"' where ANSWER in context and ", ": Span(question)]\"' where "]),
+        (": Span(context)]\"' where ", [": lmmagic.Span(context)]\"' where "], ["]\"' where ", "]\"' where ANSWER in context and ", ": Span(question)]\"' where ", ": Span]\"' where "]),
     ],
     (9, "recall"): [
         (FOUND + " / len(needed)", ["len(titles & set(needed)) / len(needed)", "1 - len(set(needed) - titles) / len(needed)"],
-         [FOUND + " / len(passages)", FOUND, FOUND + " / min(len(needed), 2)"]),
+         [FOUND + " / len(passages)", FOUND, FOUND + " / min(len(needed), 2)", 'sum(p.metadata["title"] in needed for p in passages) / len(needed)']),
     ],
 }
 # fmt: on
@@ -199,6 +204,10 @@ def test_a_check_leaves_no_names_and_its_verdicts_look_different(kernel):
     colours = [re.search(r"rgb\(.*?\)", output.shown())[0] for output in (solved, failed)]
     assert colours[0] != colours[1]
     assert "Checking it raised KeyError: 'X'" in verdict(kernel, "with check():\n    {}['X']")
+    kernel.run("def first(values):\n    return [value.strip() for value in values][0]")
+    assert verdict(kernel, "with check():\n    first([1])").endswith(
+        "In your line `return [value.strip() for value in values][0]`"
+    )
     assert "`absent` is not defined" in verdict(kernel, "with check():\n    absent")
     assert "KeyboardInterrupt" in kernel.run("with check():\n    raise KeyboardInterrupt").error
 
@@ -234,12 +243,19 @@ def test_a_failed_cell_does_not_block_a_check_that_reads_nothing_of_it(kernel):
     assert verdict(kernel, "with check():\n    assert lmmagic and order().DRINK") == PASSED
 
 
+def test_a_finding_in_a_loop_repeats_only_what_was_given_by_turn():
+    query = lmmagic.query('for _ in range(2):\n    "[WHY] [PET]"')
+    with pytest.raises(AssertionError, match=re.escape("WHY = 'so', PET = ['cat', 'cat'] is")):
+        must_fail(query, WHY="so", PET=("cat", "cat"))
+
+
 def test_findings_name_the_value_and_the_cause():
     log = []
-    source = '"[N: int]" where N > 0\nlog.append(N)\nassert N < 9\nsuggest N != 7\n6 // (N - 3)'
+    source = '"[N: int]" where N > 0\nlog.append(N)\nassert N < 9, "Too many."\nsuggest N != 7'
+    source += "\n6 // (N - 3)"
     query = lmmagic.Query(lmmagic.parse(source), {"log": log}, {"model": "no/such-model"})
     assert [result.N for result in must_pass(query, N=[1, 8])] == [1, 8] and log == []
-    must_fail(query, N=[0, 9, "x"])
+    assert must_fail(query, N=[0, 9, "x"]) == ["", "Too many.", ""]
     for test, arguments, finding in [
         (must_pass, {"N": 0}, "N = 0 should be possible, but N > 0 refuses it."),
         (must_pass, {"N": 7}, "N != 7 refuses it"),
