@@ -16,7 +16,8 @@ FOLDER = ROOT / "notebooks"
 LESSONS = sorted(FOLDER.glob("*.ipynb"))
 CASE_STUDIES = sorted(FOLDER.glob("case-studies/*.ipynb"))
 SOLUTION = re.compile(r"```python\n(.*)\n```", re.DOTALL)
-SEARCHES = re.compile(r"\b(beams?|smc)\b")  # cells that a server cannot run
+# The cells that a class on a server only reads: searches, and tables of options.
+IN_THE_KERNEL = re.compile(r"\b(beams?|smc|tickets)\b")
 
 
 def each(paths):
@@ -118,11 +119,11 @@ def server():
 
 
 @pytest.mark.slow
-@each([path for path in LESSONS if path.stem not in ("03-masks", "05-types-and-batches")])
+@each([path for path in LESSONS if path.stem != "03-masks"])
 def test_a_lesson_is_solved_on_a_shared_server(path, server, tmp_path):
     kernel = Kernel(env={**os.environ, "LMMAGIC_MODEL": server}, cwd=tmp_path)
     try:
-        verdicts = run_all(kernel, path, solved=True, skipping=SEARCHES)
+        verdicts = run_all(kernel, path, solved=True, skipping=IN_THE_KERNEL)
     finally:
         kernel.close()
     assert [verdict for verdict in verdicts if PASSED not in verdict] == []
