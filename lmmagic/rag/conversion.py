@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import unicodedata
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -28,6 +29,13 @@ PLAIN = (".rst",)  # these do not declare their encoding, so the caller decodes 
 # Where xberg composes an accent, it gives the document as plain text. Its pages stay Markdown.
 _MARKUP_LOST = "the rendering was discarded"
 _TOO_SHORT_TO_CHECK = "the check did not run"  # said of every short PDF
+_BROKEN_LINK = "cross-reference target(s) could not be resolved"  # the link's words stay
+_HARMLESS = (_MARKUP_LOST, _TOO_SHORT_TO_CHECK, _BROKEN_LINK)
+# A reviewer's comment is not what the document says, and a table of contents says nothing.
+_WORD_CLUTTER = re.compile(
+    r"\[cmt:\d+\]|^\[\^cmt\d+\]:.*(\n+    .*)*|^(\[.*\]\(#_Toc\d+\))+$", re.MULTILINE
+)
+_WEB_CLUTTER = ["noscript", "[role=dialog]", "[role=alertdialog]", "a.headerlink", "a[class*=skip]"]
 _PDF_TRAILER = 4096  # bytes
 
 
@@ -48,7 +56,7 @@ def pages(path: Path, text: str | None = None) -> list[Page]:
         raise DocumentError(f"{path} is damaged, or locked by a password ({reason}).") from None
     messages = [warning.message for warning in document.processing_warnings]
     for message in messages:
-        if _MARKUP_LOST not in message and _TOO_SHORT_TO_CHECK not in message:
+        if not any(harmless in message for harmless in _HARMLESS):
             warnings.warn(f"{path}: {message}", stacklevel=2)
     found: list[Page] = [(None, document.content)]
     if document.pages and any(_MARKUP_LOST in message for message in messages):
@@ -56,6 +64,10 @@ def pages(path: Path, text: str | None = None) -> list[Page]:
     if suffix in (".pdf", ".pptx"):
         numbered = document.pages or ()
         found = [(p.page_number, f"{p.content}\n\n{p.speaker_notes or ''}") for p in numbered]
+    if suffix == ".docx":
+        found = [(number, _WORD_CLUTTER.sub("", markdown)) for number, markdown in found]
+    if suffix == ".pdf":
+        found = _without_running_title(found)
     blank = [str(number) for number, markdown in found if not markdown.strip()]
     if len(blank) == len(found):
         advice = " If it is a scan, run OCR on it first." if suffix == ".pdf" else ""
@@ -63,9 +75,24 @@ def pages(path: Path, text: str | None = None) -> list[Page]:
     if blank and suffix == ".pdf":
         shown = ", ".join(blank[:10]) + ", …" * (len(blank) > 10)
         warnings.warn(f"{path} has blank or scanned pages, with no text: {shown}", stacklevel=2)
-    if suffix in HTML and not document.content.lstrip().startswith("# "):
-        found.insert(0, (None, f"# {_title(content)}"))
-    return found
+    return _titled(found, _title(content)) if suffix in HTML else found
+
+
+def _titled(found: list[Page], title: str) -> list[Page]:
+    """A page's title often adds the site's name to its first heading, or stands in for one."""
+    first, _, rest = found[0][1].lstrip().partition("\n")
+    if not first.startswith("# "):
+        return [(None, f"# {title}"), *found]
+    return [(None, f"# {title}\n{rest}"), *found[1:]] if first[2:].strip() in title else found
+
+
+def _without_running_title(found: list[Page]) -> list[Page]:
+    """The converter misses a page header that it has joined to the page's first paragraph."""
+    title = re.match(r"#+ (.+)", found[0][1]) if found else None
+    running = f"{title[1]} " if title else ""
+    if not running or sum(markdown.startswith(running) for _, markdown in found) < 3:
+        return found
+    return [(number, markdown.removeprefix(running)) for number, markdown in found]
 
 
 def _decoded(html: bytes) -> str:
@@ -96,7 +123,10 @@ async def _converted(content: bytes, suffix: str) -> Any:
         pages=xberg.PageConfig(extract_pages=True),
         # A web page has so many links that their addresses would crowd out its words.
         html_options=xberg.ConversionOptions(
-            extract_metadata=False, skip_images=True, strip_tags=["a"]
+            extract_metadata=False,
+            skip_images=True,
+            strip_tags=["a"],
+            exclude_selectors=_WEB_CLUTTER,
         ),
         strict_parse=True,
         disable_ocr=True,

@@ -124,7 +124,8 @@ class Reading:
 
 
 def _parsed(pages: Iterable[Page]) -> Document:
-    return Document(sections_of((number, _tidied(text)) for number, text in pages), {})
+    tidy = ((number, _tidied(text).replace("\N{SOFT HYPHEN}", "")) for number, text in pages)
+    return Document(sections_of(tidy), {})
 
 
 def _with_paths(items: list[Any]) -> list[Any]:

@@ -16,7 +16,7 @@ from lmmagic.rag import conversion
 from lmmagic.rag.errors import DocumentError
 
 SUFFIXES = (".txt", ".md", ".csv", ".tsv", ".jsonl", *conversion.MEDIA_TYPES)
-_HIDDEN = (".", "~$", "__MACOSX")
+_HIDDEN = (".", "~$", "__MACOSX", "Thumbs.db", "desktop.ini")
 Record = tuple[str, Any]  # where it stands, for messages, and a string or a dict
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 20
@@ -47,8 +47,8 @@ def files_under(folder: Path, ignored: Path | None) -> list[Path]:
         found += [here / name for name in names if not name.startswith(_HIDDEN)]
     found = sorted(filter(Path.is_file, found))
     if others := [file.name for file in found if file.suffix.lower() not in SUFFIXES]:
-        names_shown = ", ".join(others[:3]) + ", …" * (len(others) > 3)
-        message = f"{len(others)} files of other formats were left out: {names_shown}"
+        names_shown = ", ".join(others[:3]) + f" and {len(others) - 3} more" * (len(others) > 3)
+        message = f"Files of other formats were left out: {names_shown}"
         warnings.warn(message, stacklevel=2)
     return [file for file in found if file.suffix.lower() in SUFFIXES]
 

@@ -10,6 +10,9 @@ from typing import Any
 
 Page = tuple[int | None, str]  # its number, if the format has pages, and its Markdown
 _FRONT_MATTER = re.compile(r"\A---\n(\w[\w-]*:.*?)\n(?:---|\.\.\.)$", re.DOTALL | re.MULTILINE)
+_BOLD_HEADING = re.compile(r"(\d+[.\d]* )?[^\d.:!]{1,60}:?")
+_BOLD_LEVEL = 7  # below every real heading
+_QUANTITY = re.compile(r"(?!(19|20)\d\d$).*\d")  # a year may head a column
 _REST_OF_SENTENCE = re.compile(r".*?[.!?](?:\s+|$)")
 
 
@@ -74,6 +77,8 @@ def _within(parent: Any, page: int | None) -> Iterator[_Block]:
     for node in parent.children:
         if node.type == "heading":
             yield _Block(_plain(node).strip(), page, level=int(node.tag[1]))
+        elif page is None and parent.is_root and _is_bold_heading(node):
+            yield _Block(_plain(node).strip(" :"), page, level=_BOLD_LEVEL)
         elif node.type == "paragraph":
             is_numbered = parent.type == "list_item" and parent.info and not node.previous_sibling
             number = f"{parent.info}{parent.markup} " if is_numbered else ""
@@ -88,8 +93,11 @@ def _within(parent: Any, page: int | None) -> Iterator[_Block]:
 
 def _table_lines(table: Any) -> list[str]:
     """Each row repeats the header, so that it can be read, and quoted, alone."""
-    rows = (row for part in table.children for row in part.children)
+    rows = [row for part in table.children for row in part.children]
     header, *body = ([_plain(cell).strip() for cell in row.children] for row in rows)
+    if len(header) == 2 and not (_is_bold(rows[0].children[1]) or _heads(header[1], body)):
+        # Markdown makes a header of any first row, even in a list of names and their values.
+        return [": ".join(filter(None, cells)) for cells in (header, *body)]
     lines = [
         "; ".join(
             f"{name}: {cell}" if name else cell
@@ -99,6 +107,22 @@ def _table_lines(table: Any) -> list[str]:
         for cells in body
     ]
     return lines if any(lines) else ["; ".join(filter(None, header))]
+
+
+def _heads(name: str, body: list[list[str]]) -> bool:
+    return not _QUANTITY.match(name) and all(re.search(r"\d", cells[1]) for cells in body)
+
+
+def _is_bold_heading(node: Any) -> bool:
+    """People make a line bold where they mean a heading. A PDF's were inferred already."""
+    return _is_bold(node) and bool(_BOLD_HEADING.fullmatch(_plain(node)))
+
+
+def _is_bold(node: Any) -> bool:
+    """Of a paragraph or a cell, from end to end."""
+    inlines = node.children if node.type in ("paragraph", "th") else []
+    parts = [part for inline in inlines for part in inline.children if _plain(part).strip()]
+    return bool(parts) and all(part.type == "strong" for part in parts)
 
 
 def _plain(node: Any) -> str:

@@ -157,6 +157,15 @@ SAVED_WAYS = {
     + BODY.replace("é", "&eacute;").replace("15 ", "<b>15</b>&nbsp;"),
     "western.html": f"<meta charset=windows-1252><h1>Leave</h1>{BODY}".encode("cp1252"),
     "wide.html": f"<h1>Leave</h1>{BODY}".encode("utf-16"),
+    "cluttered.html": '<a class="skip-link" href="#m">Skip</a><div role="dialog">Cookies?</div>'
+    f'<h1>Leave<a class="headerlink" href="#l">¶</a></h1>{BODY}',
+    "bold.html": f"<h1>Leave</h1>{BODY}".replace("<h2>", "<p><b>").replace("</h2>", "</b></p>"),
+    "hyphenated.docx": docx(
+        "# Leave", "## USA", USA.replace("ouch", "ouch\xad"), "## Spain", SPAIN
+    ),
+    "reviewed.docx": docx(
+        "@Leave 1", "# Leave", "## USA", USA, "## Spain", SPAIN, comment="Or 10?"
+    ),
     "clean.ipynb": NOTEBOOK,
     "windows.ipynb": "\ufeff" + NOTEBOOK.replace("\n", "\r\n"),
     "clean.docx": docx("# Leave", "## USA", USA, "## Spain", SPAIN),
@@ -179,12 +188,41 @@ def test_pages_and_slides_are_numbered_and_headings_run_on(saved):
     assert places(path) == [(USA, ("USA",), 1), (SPAIN, ("Spain",), 3)]
 
 
+@pytest.mark.parametrize(
+    ("rows", "text"),
+    [
+        ("Monday,9 to 5;Sunday,Closed", "Monday: 9 to 5\nSunday: Closed"),
+        ("Name,Ada;Role,Chemist", "Name: Ada\nRole: Chemist"),
+        ("Item,Limit;Hotel,£90", "Item: Hotel; Limit: £90"),
+        ("Item,2024;Sales,5m", "Item: Sales; 2024: 5m"),
+        ("Name,<b>Role</b>;Ada,Chemist", "Name: Ada; Role: Chemist"),
+        ("Name,Role,Town;Ada,Chemist,Leeds", "Name: Ada; Role: Chemist; Town: Leeds"),
+    ],
+)
+def test_a_first_row_is_not_always_a_header(saved, rows, text):
+    cells = rows.replace(",", "</td><td>").replace(";", "</td></tr><tr><td>")
+    assert places(saved("a.html", f"<table><tr><td>{cells}</td></tr></table>")) == [
+        (text, (), None)
+    ]
+
+
+def test_a_page_keeps_the_name_of_its_site(saved):
+    page = saved("a.html", f"<head><title>Leave | Acme</title></head><h1>Leave</h1><p>{USA}")
+    assert places(page) == [(USA, ("Leave | Acme",), None)]
+
+
+def test_a_running_title_stays_out_of_the_text(saved):
+    later = [[f"Rules of the house {word} is on this page, and no other."] for word in "ABC"]
+    found = places(saved("a.pdf", pdf(["# Rules of the house", USA], *later)))
+    assert [text[:4] for text, _, _ in found] == ["Staf", "A is", "B is", "C is"]
+
+
 def test_markdown_keeps_its_words(saved):
     text = "---\nby: Ada\n---\n# Use\n```\n# no heading\n```\n| Option | Use |\n|-|-|\n| `-d` | Dry run |\n\n2. Give <name> [us](https://example.org)."
     assert places(saved("a.md", text)) == [
         ("by: Ada", (), None),
         (
-            "# no heading\nOption: -d; Use: Dry run\n2. Give <name> us (https://example.org).",
+            "# no heading\nOption: Use\n-d: Dry run\n2. Give <name> us (https://example.org).",
             ("Use",),
             None,
         ),

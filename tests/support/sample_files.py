@@ -32,18 +32,30 @@ def pdf(*pages):
     return (body + index + trailer).encode("cp1252")
 
 
-def docx(*lines):
-    """A bar in a line splits it into runs, as Word's spelling checker does."""
+def docx(*lines, comment=None):
+    """A bar in a line splits it into runs, as Word's spelling checker does.
+
+    A line that starts with "@" is in the table of contents. `comment` is on the last line.
+    """
     body = ""
     for line in lines:
+        if line.startswith("@"):
+            body += f'<w:p><w:hyperlink w:anchor="_Toc1"><w:r><w:t>{line[1:]}</w:t></w:r></w:hyperlink></w:p>'
+            continue
         level = len(line) - len(line.lstrip("#"))
         style = f'<w:pPr><w:pStyle w:val="Heading{level}"/></w:pPr>' if level else ""
         runs = line.lstrip("# ").split("|")
         body += f"<w:p>{style}"
         body += "".join(f'<w:r><w:t xml:space="preserve">{run}</w:t></w:r>' for run in runs)
         body += "</w:p>"
-    document = f'<w:document xmlns:w="{OFFICE}/wordprocessingml/2006/main"><w:body>{body}</w:body></w:document>'
-    return _zipped({"word/document.xml": document})
+    space, parts = f'xmlns:w="{OFFICE}/wordprocessingml/2006/main"', {}
+    if comment:
+        body = body.removesuffix("</w:p>") + '<w:r><w:commentReference w:id="0"/></w:r></w:p>'
+        parts["word/comments.xml"] = (
+            f'<w:comments {space}><w:comment w:id="0"><w:p><w:r><w:t>{comment}</w:t></w:r></w:p></w:comment></w:comments>'
+        )
+    document = f"<w:document {space}><w:body>{body}</w:body></w:document>"
+    return _zipped(parts | {"word/document.xml": document})
 
 
 def pptx(*slides):
