@@ -1,15 +1,16 @@
-"""HotpotQA and PubMedQA as pooled passages and questions."""
+"""HotpotQA, PubMedQA and a few everyday documents as pooled passages and questions."""
 
 from __future__ import annotations
 
 import json
+import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import dspy
 
-HELD_OUT_FROM = 20  # earlier questions chose the thresholds, and teach the compiled one
+HELD_OUT_FROM = 20  # earlier questions are not scored, and teach the compiled pipeline
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,15 @@ def hotpotqa(data: Path) -> Corpus:
         [_example(r["question"], r["answer"], [t for t, _ in r["supporting_facts"]]) for r in rows],
         {"properties": {"title": {"type": "string", "description": "the name of the subject"}}},
         "title",
+    )
+
+
+def everyday() -> Corpus:
+    """An example whose answer is empty should be refused."""
+    scored = tomllib.loads(Path(__file__).with_name("everyday.toml").read_text("utf-8"))["scored"]
+    documents = [{"title": title, "text": text} for title, text in scored["passages"].items()]
+    return Corpus(
+        documents, [_example(*pair, []) for pair in scored["questions"].items()], {}, "title"
     )
 
 

@@ -1,7 +1,7 @@
 """python -m benchmarks.rag.quality --data DIR: refusals, answers and recall. It can be resumed.
 
-Each set gives 100 questions, and every second one has its supporting passages removed from the
-store. Seconds are the process's CPU time, so set OMP_NUM_THREADS=1 to compare them.
+Each public set gives 100 questions, and every second one has its supporting passages removed
+from the store. Seconds are the process's CPU time, so compare them with OMP_NUM_THREADS=1.
 """
 
 from __future__ import annotations
@@ -36,6 +36,7 @@ def measured(pipeline: rag.Pipeline, example: Any) -> Row:
         "written": found.overruled or found.answer,
         "support": found.evidence.support,
         "refused": not found.answered,
+        "yes": found.answer == "yes",
         "expanded": 1 not in found.skipped,
         "F1": metrics.f1(example, found),
         "recall": metrics.passage_recall(example, found),
@@ -58,55 +59,64 @@ def resumed(path: Path, examples: list[Any], made: Callable[[], rag.Pipeline]) -
 
 
 def report(name: str, rows: list[Row]) -> None:
-    shares = ("refused", "expanded", "F1", "recall", "hybrid recall")
+    shares = ("refused", "yes", "expanded", "F1", "recall", "hybrid recall")
     cells = [f"{key} {100 * statistics.fmean(row[key] for row in rows):.1f}" for key in shares]
     seconds = statistics.median(row["seconds"] for row in rows)
     print(f"{name} ({len(rows)}): {', '.join(cells)}, median {seconds:.1f} s", flush=True)
 
 
 class Trial:
-    """One data set, in a store that lacks the passages of every second question."""
+    """One data set, in a store that lacks the passages of the `removed` questions."""
 
-    def __init__(self, name: str, corpus: corpora.Corpus, count: int) -> None:
+    def __init__(self, name: str, corpus: corpora.Corpus, removed: list[Any]) -> None:
         self.name, self.corpus, self.folder = name, corpus, RESULTS / name
-        examples = corpus.examples[corpora.HELD_OUT_FROM :][:count]
-        self.kept, self.removed = examples[::2], examples[1::2]
         self.store = rag.Store(self.folder / "store")
         if not len(self.store):
             self.store.add(corpus.documents, progress=False)
-        self.store.remove({corpus.key: [id for one in self.removed for id in one.supporting]})
+        if gone := [id for one in removed for id in one.supporting]:
+            self.store.remove({corpus.key: gone})
 
-    def run(self, label: str, examples: list[Any], made: Callable[[], rag.Pipeline]) -> None:
+    def run(self, label: str, examples: list[Any], **options: Any) -> None:
+        self.run_made(label, examples, lambda: rag.Pipeline(self.store, k=K, **options))
+
+    def run_made(self, label: str, examples: list[Any], made: Callable[[], rag.Pipeline]) -> None:
         report(f"{self.name}, {label}", resumed(self.folder / f"{label}.jsonl", examples, made))
 
-    def default(self) -> rag.Pipeline:
-        return rag.Pipeline(self.store, k=K)
-
-    def with_all_stages(self) -> rag.Pipeline:
-        return rag.Pipeline(self.store, self.corpus.schema, k=K, expand="always")
-
     def compiled(self) -> rag.Pipeline:
-        examples = self.corpus.examples[:TAUGHT_FROM]
-        return lmmagic.bootstrap(self.default(), examples, metrics.exact_match, max_demos=2)
+        pipeline, examples = rag.Pipeline(self.store, k=K), self.corpus.examples[:TAUGHT_FROM]
+        return lmmagic.bootstrap(pipeline, examples, metrics.exact_match, max_demos=2)
+
+
+def public_set(name: str, corpus: corpora.Corpus, count: int, variants: int = 0) -> None:
+    examples = corpus.examples[corpora.HELD_OUT_FROM :][:count]
+    kept, removed = examples[::2], examples[1::2]
+    trial = Trial(name, corpus, removed)
+    trial.run("kept", kept)
+    trial.run("removed", removed)
+    if some := kept[:variants]:
+        trial.run("kept", some)
+        trial.run("all stages", some, schema=corpus.schema, expand="always")
+        trial.run_made("compiled", some, trial.compiled)
+
+
+def everyday_set() -> None:
+    trial = Trial("everyday", corpus := corpora.everyday(), [])
+    verdicts = [one for one in corpus.examples if one.answer in ("yes", "no")]
+    trial.run("yes or no", verdicts)
+    trial.run("yes or no, no verifier", verdicts, verifier=None)
+    trial.run("phrase", [one for one in corpus.examples if one.answer and one not in verdicts])
+    trial.run("unanswerable", [one for one in corpus.examples if not one.answer])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--questions", type=int, default=100, help="of each set")
-    parser.add_argument("--variants", type=int, default=20, help="HotpotQA questions for each")
-    arguments = parser.parse_args()
-    hotpot, pubmed = (
-        Trial(read.__name__, read(arguments.data), arguments.questions)
-        for read in (corpora.hotpotqa, corpora.pubmedqa)
-    )
-    for trial in hotpot, pubmed:
-        trial.run("kept", trial.kept, trial.default)
-        trial.run("removed", trial.removed, trial.default)
-    if some := hotpot.kept[: arguments.variants]:
-        hotpot.run("kept", some, hotpot.default)
-        hotpot.run("all stages", some, hotpot.with_all_stages)
-        hotpot.run("compiled", some, hotpot.compiled)
+    parser.add_argument("--questions", type=int, default=100, help="of each public set")
+    parser.add_argument("--variants", type=int, default=50, help="HotpotQA questions for each")
+    given = parser.parse_args()
+    public_set("hotpotqa", corpora.hotpotqa(given.data), given.questions, given.variants)
+    public_set("pubmedqa", corpora.pubmedqa(given.data), given.questions)
+    everyday_set()
 
 
 if __name__ == "__main__":
