@@ -13,7 +13,7 @@ from lmmagic.models import hub, registry
 from lmmagic.models.embedding import DEFAULT_EMBEDDER
 from lmmagic.models.hub_files import ADAPTER_CONFIG, LanguageModel, OneFile
 from lmmagic.models.llamacpp import files as gguf_files
-from lmmagic.models.reading import DEFAULT_READER, DEFAULT_RERANKER
+from lmmagic.models.reading import DEFAULT_JUDGES
 from lmmagic.models.servers.addresses import address_of
 
 
@@ -26,7 +26,7 @@ def command(
         _take(source, dry_run)
         return
     if not (models or embedders):
-        models = [registry.default_model(), DEFAULT_RERANKER, DEFAULT_READER]
+        models = [registry.default_model(), *DEFAULT_JUDGES]
         embedders = [DEFAULT_EMBEDDER]
     named = {name: files_of(name) for name in models}
     named |= {name: None if os.path.isdir(name) else hub.embedder_files(name) for name in embedders}

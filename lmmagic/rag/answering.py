@@ -17,15 +17,22 @@ from lmmagic.dspy import LM, Where
 from lmmagic.errors import OptionError
 from lmmagic.interrupts import whole_imports
 from lmmagic.models import reading
-from lmmagic.models.reading import DEFAULT_READER, DEFAULT_RERANKER, Reader, Reranker
+from lmmagic.models.reading import (
+    DEFAULT_READER,
+    DEFAULT_RERANKER,
+    DEFAULT_VERIFIER,
+    Reader,
+    Reranker,
+)
 from lmmagic.rag import terms
-from lmmagic.rag.evidence import Evidence, Relevance, Sentence, citations, gather
+from lmmagic.rag.evidence import Evidence, Relevance, Sentence, citations, confirmed, gather
 from lmmagic.rag.records import Passage
 from lmmagic.rag.stage import STAGE_FAILURES, Stage, reason, with_demos
 
 MIN_SUPPORT, EVIDENCE_WORDS = 2.5, 170
 NOT_FOUND = "not found"
 _NEARLY_AS_LIKELY = 2.0  # logits below the reader's best answer
+_WORTH_VERIFYING = 8.0  # of support, short of what is needed
 _VERDICTS = ("yes", "no")
 _ONE_PHRASE = r"len(WORDS(answer)) <= 40 and '\n' not in answer.strip()"
 _BARE = "answer.strip(' .\"').lower()"
@@ -86,10 +93,11 @@ _EXAMPLES = [
 
 @dataclass(frozen=True)
 class Judges:
-    """The encoders, each a name, a function or None. They load on first use."""
+    """The small models, each a name, a function or None. They load on first use."""
 
     reranker: str | Reranker | None
     reader: str | Reader | None
+    verifier: str | Reader | None
 
     def __post_init__(self) -> None:
         for name, given in vars(self).items():
@@ -107,6 +115,9 @@ class Judges:
     def read(self, question: str, text: str) -> list[tuple[str, float]]:
         return list(_loaded(self.reader, reading.reader)(question, text))
 
+    def verify(self, question: str, text: str) -> list[tuple[str, float]]:
+        return list(_loaded(self.verifier, reading.verifier)(question, text))
+
 
 def _loaded(given: Any, load: Any) -> Any:
     with whole_imports():
@@ -122,11 +133,12 @@ class Answerer(Stage):
         reader: str | Reader | None = DEFAULT_READER,
         min_support: float = MIN_SUPPORT,
         evidence_words: int = EVIDENCE_WORDS,
+        verifier: str | Reader | None = DEFAULT_VERIFIER,
     ) -> None:
         super().__init__()
         require_number("min_support", min_support, Real, -100, 100)
         require_number("evidence_words", evidence_words, Integral, 10, limits.EVIDENCE_WORDS)
-        self.judges = Judges(reranker, reader)
+        self.judges = Judges(reranker, reader, verifier)
         self.min_support, self.evidence_words = min_support, evidence_words
         demos = (dict(zip(Answer.fields, example, strict=True)) for example in _EXAMPLES)
         self.respond = with_demos(dspy.Predict(Answer), *demos)
@@ -136,11 +148,17 @@ class Answerer(Stage):
 
     def evidence(self, passages: Sequence[Passage], relevance: Relevance) -> Evidence:
         reader = self.judges.read if self.judges.reader else None
-        return gather(list(passages), relevance, reader, self.evidence_words)
+        verifier = self.judges.verify if self.judges.verifier else None
+        found = gather(list(passages), relevance, reader, verifier, self.evidence_words)
+        if verifier and 0 < self.shortfall(found) <= _WORTH_VERIFYING:
+            return confirmed(relevance.question, found, verifier)
+        return found
 
     def shortfall(self, evidence: Evidence) -> float:
         """How much more support the evidence would need."""
-        return 0.0 if evidence.support is None else max(0.0, self.min_support - evidence.support)
+        if evidence.support is None or evidence.is_confirmed:
+            return 0.0
+        return max(0.0, self.min_support - evidence.support)
 
     def forward(
         self, question: str, passages: Sequence[Passage], evidence: Evidence | None = None
@@ -149,9 +167,18 @@ class Answerer(Stage):
         if not passages:
             return _refusal("There are no passages to answer from.")
         if self.shortfall(evidence) or not evidence.sentences:
-            lacking = f" None of them has {', '.join(evidence.lacking)}." * bool(evidence.lacking)
+            lacking = "".join(f' None of them mentions "{name}".' for name in evidence.lacking)
             return _refusal(f"The passages do not seem to hold an answer.{lacking}")
         is_masked = isinstance(self.respond.lm or dspy.settings.lm, LM)
+        if is_masked and evidence.candidates and terms.answer_kind(question) == "yes or no":
+            # A small LM says yes to nearly anything, so it is not asked.
+            return _cited(
+                evidence.candidates[0][0], question, evidence.sentences, evidence, "verifier"
+            )
+        if is_masked and evidence.is_confirmed:
+            answer, holding = _located(evidence.candidates[0][0], question, evidence)
+            if holding:
+                return _cited(answer, question, holding, evidence, "reader")
         signature = self._masked(question, evidence) if is_masked else self.respond.signature
         try:
             found = self.respond(context=evidence.context, question=question, signature=signature)
@@ -168,15 +195,8 @@ class Answerer(Stage):
                 one for one in evidence.sentences if terms.mentions(one.passage.heading, answer)
             ]
             holding = about or holding
-        cited = citations(question, holding, evidence)
-        return dspy.Prediction(
-            answer=answer,
-            answered=True,
-            citations=cited,
-            reasoning=" ".join(passage.quote for passage in cited),
-            overruled=overruled,
-            fallback=None,
-        )
+        author = "reader" if overruled else "LM"
+        return _cited(answer, question, holding, evidence, author, overruled)
 
     def _masked(self, question: str, evidence: Evidence) -> Any:
         """The in-kernel model can only copy from the evidence. Any other is checked and retried."""
@@ -233,7 +253,33 @@ def _located(written: str, question: str, evidence: Evidence) -> tuple[str, list
     return "", []
 
 
+def _cited(
+    answer: str,
+    question: str,
+    holding: Sequence[Sentence],
+    evidence: Evidence,
+    author: str,
+    overruled: str | None = None,
+) -> Any:
+    cited = citations(question, holding, evidence)
+    return dspy.Prediction(
+        answer=answer,
+        answered=True,
+        answered_by=author,
+        citations=cited,
+        reasoning=" ".join(passage.quote for passage in cited),
+        overruled=overruled,
+        fallback=None,
+    )
+
+
 def _refusal(why: str, fallback: str | None = None) -> Any:
     return dspy.Prediction(
-        answer="", answered=False, citations=[], reasoning=why, overruled=None, fallback=fallback
+        answer="",
+        answered=False,
+        answered_by=None,
+        citations=[],
+        reasoning=why,
+        overruled=None,
+        fallback=fallback,
     )

@@ -11,10 +11,11 @@ from lmmagic.rag import terms
 from lmmagic.rag.records import Passage
 
 # Support is in the reranker's logits. These were chosen on questions that docs/rag.md describes.
-_READER_WEIGHT = 0.4
-_LACKING_NAMES = 12.0  # the penalty, if all of a question's key words were names that are absent
-_UNREAD_ALLOWANCE = 2.0  # where the reader cannot judge, as for a yes or no
-_SHORT_QUESTION = 4  # key words
+_READER_WEIGHT = 0.5
+_VERIFIER_WEIGHT, _USUAL_VERDICT = 2.0, 2.0
+_ABSENT_NAME = 6.0  # the penalty for each
+_UNREAD_ALLOWANCE = 2.0  # with no reader. Not for a choice or a yes, where a mention scores high.
+_SURE_VERDICT = 3.0
 _HOPELESS = -7.0  # the other terms do not lift a passage from here, so they are not computed
 _RANK_EXPONENT = 1.3
 _WORDS_A_PASSAGE = 40  # of the budget, for each passage whose sentences are scored
@@ -55,8 +56,9 @@ class Sentence:
 class Evidence:
     sentences: list[Sentence]  # by passage, the best first, and within each as they are written
     support: float | None = None  # None if no reranker judged it
-    lacking: tuple[str, ...] = ()  # words that the question turns on, and that no passage has
-    candidates: tuple[tuple[str, float], ...] = ()  # the reader's answers, and their margins
+    lacking: tuple[str, ...] = ()  # the names in the question that no passage has
+    candidates: tuple[tuple[str, float], ...] = ()  # the reader's or verifier's, with margins
+    is_confirmed: bool = False  # by the verifier, of the reader's best answer
 
     @property
     def context(self) -> list[str]:
@@ -66,7 +68,11 @@ class Evidence:
 
 
 def gather(
-    passages: Sequence[Passage], relevance: Relevance, reader: Reader | None, words: int
+    passages: Sequence[Passage],
+    relevance: Relevance,
+    reader: Reader | None,
+    verifier: Reader | None,
+    words: int,
 ) -> Evidence:
     """Prefill is the pipeline's main cost, so only about `words` words are kept."""
     if not passages:
@@ -82,24 +88,55 @@ def gather(
     evidence = Evidence(_chosen(read, relevance, words))
     if not evidence.sentences:
         return evidence
+    judged = 0.0 if choices or kind == "yes or no" else _UNREAD_ALLOWANCE
     if reader and is_open:
-        candidates = tuple(reader(question, "\n".join(evidence.context)))
-        evidence = replace(evidence, candidates=candidates)
+        found = tuple(reader(question, "\n".join(evidence.context)))
+        evidence = replace(evidence, candidates=found)
+        judged = _READER_WEIGHT * found[0][1] if found else 0.0
+    elif verifier and kind == "yes or no":
+        evidence = _relevant(evidence)
+        found = _verdict(question, "\n".join(evidence.context), verifier)
+        evidence = replace(evidence, candidates=found)
+        judged = _VERIFIER_WEIGHT * (found[0][1] - _USUAL_VERDICT) if found else 0.0
     if not relevance.has_model:
         return evidence
     best = max(best, *(sentence.score for sentence in evidence.sentences))
     # Where a question needs two passages, they score higher together than either does alone.
     (joint,) = relevance([" ".join(evidence.context[:2])])
-    margin = evidence.candidates[0][1] if evidence.candidates else None
-    judged = _UNREAD_ALLOWANCE if margin is None else _READER_WEIGHT * margin
-    key_words = terms.key_words(question)
-    is_short = kind == "yes or no" and len(key_words) <= _SHORT_QUESTION
-    known = " ".join(f"{p} {p.place} {list(p.metadata.values())}" for p in passages)
-    lacking = terms.lacking(known, key_words if is_short else terms.name_words(question))
-    # A choice cannot be made with one side unknown, so its names count twice.
-    penalty = _LACKING_NAMES * len(lacking) / max(len(key_words), 1) * (2 if choices else 1)
-    support = max(best, (best + joint) / 2) + judged - penalty
+    lacking = absent_names(question, passages)
+    support = max(best, (best + joint) / 2) + judged - _ABSENT_NAME * len(lacking)
     return replace(evidence, support=support, lacking=tuple(lacking))
+
+
+def confirmed(question: str, evidence: Evidence, verifier: Reader) -> Evidence:
+    """The reranker misses a paraphrase, such as "holiday" for "leave". The verifier may not."""
+    if evidence.lacking or not evidence.candidates or terms.answer_kind(question) != "phrase":
+        return evidence
+    answer = evidence.candidates[0][0]
+    claim = f'is "{answer}" the answer to the question "{question}"'
+    holding = [text for text in evidence.context if answer in text]
+    verdicts = verifier(claim, holding[0]) if holding else []
+    is_sure = any(said == "yes" and margin >= _SURE_VERDICT for said, margin in verdicts[:1])
+    return replace(evidence, is_confirmed=is_sure)
+
+
+def absent_names(question: str, passages: Sequence[Passage]) -> list[str]:
+    """A name may also stand in a file's name or in the metadata."""
+    texts = (f"{p} {p.place} {list(p.metadata.values())}" for p in passages)
+    return terms.absent_names(question, texts)
+
+
+def _verdict(question: str, text: str, verifier: Reader) -> tuple[tuple[str, float], ...]:
+    """Asked of two subjects at once, it says yes if either fits. So each is asked of alone."""
+    found = [one for part in terms.conjuncts(question) for one in verifier(part, text)[:1]]
+    verdict = "yes" if all(said == "yes" for said, _ in found) else "no"
+    return ((verdict, min(margin for _, margin in found)),) if found else ()
+
+
+def _relevant(evidence: Evidence) -> Evidence:
+    """Without the passages on other matters, whose "not" would sway a verdict."""
+    kept = {one.passage for one in evidence.sentences if one.score >= _HOPELESS}
+    return Evidence([one for one in evidence.sentences if one.passage in kept or not kept])
 
 
 def _on_the_subject(passages: Sequence[Passage], relevance: Relevance) -> Sequence[Passage]:

@@ -15,7 +15,13 @@ import dspy
 from lmmagic import limits, progress
 from lmmagic.arguments import require_number
 from lmmagic.errors import OptionError
-from lmmagic.models.reading import DEFAULT_READER, DEFAULT_RERANKER, Reader, Reranker
+from lmmagic.models.reading import (
+    DEFAULT_READER,
+    DEFAULT_RERANKER,
+    DEFAULT_VERIFIER,
+    Reader,
+    Reranker,
+)
 from lmmagic.rag import retrieval, terms
 from lmmagic.rag.answering import EVIDENCE_WORDS, MIN_SUPPORT, Answerer
 from lmmagic.rag.extraction import MetadataExtractor
@@ -46,14 +52,13 @@ class Prediction(dspy.Prediction):
     def to_html(self) -> str:
         return str(importlib.import_module("lmmagic.views.rag").render_prediction(self))
 
-    def _repr_html_(self) -> str:
-        return self.to_html()
+    _repr_html_ = to_html
 
 
 class Pipeline(Stage):
     """`k` passages reach the answer. With no `schema`, stage 3 has nothing to extract.
 
-    Stages 1 and 2 run by `expand`: "auto" is only if the question's own search nearly suffices.
+    Stages 1 and 2 run by `expand`: "auto" is only if the question's own search missed something.
     """
 
     def __init__(
@@ -69,6 +74,7 @@ class Pipeline(Stage):
         follow_links: bool = True,
         reranker: str | Reranker | None = DEFAULT_RERANKER,
         reader: str | Reader | None = DEFAULT_READER,
+        verifier: str | Reader | None = DEFAULT_VERIFIER,
         min_support: float = MIN_SUPPORT,
         evidence_words: int = EVIDENCE_WORDS,
     ) -> None:
@@ -86,7 +92,7 @@ class Pipeline(Stage):
         self.rewriter = QueryRewriter(chain_of_thought)
         self.splitter = SubQueryGenerator(*sub_queries)
         self.extractor = None if schema is None else MetadataExtractor(schema, extractor_lm)
-        self.answerer = Answerer(reranker, reader, min_support, evidence_words)
+        self.answerer = Answerer(reranker, reader, min_support, evidence_words, verifier)
 
     def retrieve(self, question: str) -> Prediction:
         """Stages 1 to 4."""
@@ -133,11 +139,11 @@ class Pipeline(Stage):
             labelled = [_labelled(passage, found.metadata) for passage in found.passages]
             found.evidence = self.answerer.evidence(labelled, relevance)
 
-        found.skipped[3] = "no schema"
         if self.extractor:
-            found.skipped[3] = "the question has no value that the store has"
             yield 3
-        stated = self._stated(question, found)
+        if why := self._why_not_extract(question, searching):
+            found.skipped[3] = why
+        stated = self._stated(question, found, not why)
         yield 4
         searching.begin(stated)
         if self.expand != "always":
@@ -154,7 +160,8 @@ class Pipeline(Stage):
             found.sub_queries = _noted(2, self.splitter(question=question), found).sub_queries
             yield 4
             for query in found.sub_queries:
-                searching.add(query, "sub-query", self._stated(query, found))
+                is_needed = not self._why_not_extract(query, searching)
+                searching.add(query, "sub-query", self._stated(query, found, is_needed))
             rank()
         if not found.passages:
             found.fallbacks.append(Fallback(4, "The store gave no passages."))
@@ -167,15 +174,25 @@ class Pipeline(Stage):
             return None if self.expand == "always" else 'expand="never"'
         shortfall = self.answerer.shortfall(found.evidence)
         if shortfall > _NEAR_MISS or not found.passages:
-            return "nothing in the store comes near the question"
-        return None if shortfall else "the question's own search was enough"
+            return "the passages are too far from an answer for new queries to help"
+        if not shortfall:
+            return "the question's own search was enough"
+        # New queries can only bring new passages, so they need a sign that some were missed.
+        has_missed = any(one.origin == "name" and one.passages for one in found.searches)
+        return None if has_missed else "there is no sign that the search missed a passage"
 
-    def _stated(self, query: str, found: Prediction) -> dict[str, Any]:
-        """Stage 3. The model is asked only if it could find a filter that matches something."""
+    def _why_not_extract(self, query: str, searching: retrieval.Retrieval) -> str | None:
+        if not self.extractor:
+            return "no schema"
+        if not (values := retrieval.stored(self.store, query, self.extractor.candidates(query))):
+            return "the question has no value that the store has"
+        is_met = self.expand != "always" and searching.states_already(values)
+        return "the best passage fits the question without a filter" if is_met else None
+
+    def _stated(self, query: str, found: Prediction, is_needed: bool) -> dict[str, Any]:
+        """Stage 3."""
         stated = {}
-        if self.extractor and retrieval.has_any(
-            self.store, query, self.extractor.candidates(query)
-        ):
+        if self.extractor and is_needed:
             found.skipped.pop(3, None)
             stated = _noted(3, self.extractor(text=query), found).metadata
         found.metadata.append(stated)
@@ -186,7 +203,7 @@ class Pipeline(Stage):
         answered = _noted(5, self.answerer(**given), found)
         if answered.fallback:
             warnings.warn(f"The pipeline has no answer. {answered.fallback}", stacklevel=2)
-        for name in "answer", "answered", "reasoning", "overruled":
+        for name in "answer", "answered", "answered_by", "reasoning", "overruled":
             found[name] = answered[name]
         stored = {passage.id: passage for passage in found.passages}
         found.citations = [replace(stored[one.id], spans=one.spans) for one in answered.citations]

@@ -63,11 +63,12 @@ class Searchable(Protocol):
 @dataclass(frozen=True)
 class Search:
     query: str
-    origin: str  # "question", "filter", "rewrite", "sub-query", "title", "reranker" or "link"
+    origin: str  # question, filter, rewrite, sub-query, title, reranker, link or name
     filters: dict[str, Any]  # as applied
     relaxed: dict[str, Any]  # those that were dropped, since nothing matched
     passages: list[Passage]
     weight: float = 1.0  # in the fusion of ranks
+    start: Passage | None = None  # of a link: the passage whose names it follows
 
 
 @dataclass(frozen=True)

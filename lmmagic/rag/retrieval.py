@@ -9,12 +9,14 @@ from typing import Any
 
 from lmmagic.dspy import once
 from lmmagic.rag import terms
-from lmmagic.rag.evidence import Relevance
+from lmmagic.rag.evidence import Relevance, absent_names
+from lmmagic.rag.filters import tags_of
 from lmmagic.rag.records import Passage, Passages, Search, Searchable
 
 # The first counts most, so that a poor rewrite can add passages but hardly oust them.
 _MAIN_WEIGHT, _OTHER_WEIGHT, _TITLE_WEIGHT = 1.0, 0.3, 3.0
 _LINK_WEIGHTS = (0.7, 0.35)  # from the best passage, and from the next
+_NAME_WEIGHT = 0.7
 _CANDIDATES = 10  # that the reranker gets from the question's own search
 _NAMES_IN_A_LINK = 6
 _PASSAGES_OF_A_LINK = 3
@@ -31,9 +33,23 @@ class Retrieval:
         self._written: list[Search] = []
         self._binding: dict[str, Any] = {}
 
+    def _wanted(self) -> int:
+        return max(self._k, _CANDIDATES) if self._relevance.has_model else self._k
+
+    def states_already(self, values: dict[str, list[Any]]) -> bool:
+        """Whether the best passage with no filter has, and spells, a value of each key."""
+        found = self._search(self._question, "question", {}, self._wanted()).passages
+        scores = self._relevance(list(map(str, found)))
+        best = found[scores.index(max(scores))]
+        spelt = (
+            {key: [value for value in some if terms.mentions(str(best), str(value))]}
+            for key, some in values.items()
+        )
+        return all(set(tags_of(one)) & set(tags_of(best.metadata)) for one in spelt)
+
     def begin(self, filters: dict[str, Any]) -> None:
         """Search for the question itself, with the filters that it states."""
-        wanted = max(self._k, _CANDIDATES) if self._relevance.has_model else self._k
+        wanted = self._wanted()
         found = self._search(self._question, "question", filters, wanted)
         # A filter that fills the context alone, as a year may and a title cannot, binds them all.
         if found.filters and len(found.passages) >= self._k:
@@ -49,7 +65,7 @@ class Retrieval:
         self._written.append(self._search(query, origin, {**self._binding, **filters}, self._k))
 
     def searches(self) -> list[Search]:
-        """Those so far, then the reranker's order of what they found, then the links."""
+        """Those so far, then the reranker's order of what they found, the links, and the names."""
         searches = list(self._written)
         if self._relevance.has_model:
             pool = list({p.id: p for one in searches for p in one.passages}.values())
@@ -57,7 +73,8 @@ class Retrieval:
             scored = (replace(p, score=score) for p, score in zip(pool, scores, strict=True))
             ranked = sorted(scored, key=lambda passage: -passage.score)
             searches.append(Search(self._question, "reranker", {}, {}, ranked, _MAIN_WEIGHT))
-        return searches + (list(self._links(searches)) if self._follow_links else [])
+        searches += list(self._links(searches)) if self._follow_links else []
+        return searches + list(self._names(searches))
 
     def _search(self, query: str, origin: str, filters: dict[str, Any], k: int) -> Search:
         """Filters that match nothing together are dropped, the last first, until something does."""
@@ -87,20 +104,30 @@ class Retrieval:
             names = [name for name in entities if name[0].isalpha() and name.lower() not in known]
             words = terms.key_words(self._question)
             unmet = [word for word in words if word.lower() not in str(passage).lower()]
-            if names:
+            if names and terms.has_names(passage.text):
                 query = " ".join([*names[:_NAMES_IN_A_LINK], *unmet])
                 found = self._search(query, "link", self._binding, _PASSAGES_OF_A_LINK + 1)
                 others = [other for other in found.passages if other.id != passage.id]
-                yield replace(found, passages=others[:_PASSAGES_OF_A_LINK], weight=weight)
+                yield replace(
+                    found, passages=others[:_PASSAGES_OF_A_LINK], weight=weight, start=passage
+                )
+
+    def _names(self, searches: Sequence[Search]) -> Iterator[Search]:
+        """A search for each of the question's names that the best passages lack."""
+        absent = absent_names(self._question, fused(searches, self._k))
+        for name in [name for name in absent if name[0].isalpha()][:_NAMES_IN_A_LINK]:
+            found = self._search(name, "name", self._binding, _PASSAGES_OF_A_LINK)
+            having = [p for p in found.passages if name not in absent_names(self._question, [p])]
+            yield replace(found, passages=having[:1], weight=_NAME_WEIGHT)
 
 
 def _found(store: Searchable, query: str, k: int, filters: dict[str, Any]) -> list[Passage]:
     return list(store.search(query, k=k, filters=filters or None))
 
 
-def has_any(store: Searchable, query: str, values: dict[str, list[Any]]) -> bool:
-    """Whether some passage has one of these values under its key."""
-    return any(once(_found, store, query, 1, {key: some}) for key, some in values.items())
+def stored(store: Searchable, query: str, values: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    """The keys under which some passage has one of the values."""
+    return {k: some for k, some in values.items() if once(_found, store, query, 1, {k: some})}
 
 
 def fused(searches: Sequence[Search], k: int) -> Passages:
@@ -111,5 +138,7 @@ def fused(searches: Sequence[Search], k: int) -> Passages:
         for rank, passage in enumerate(one.passages, 1):
             scores[str(passage)] += one.weight / rank
             passages.setdefault(str(passage), passage)
+        if one.start:  # or a link would lift what it finds above the passage that it came from
+            scores[str(one.start)] += one.weight
     best = sorted(passages, key=lambda text: -scores[text])[:k]
     return Passages(replace(passages[text], score=scores[text]) for text in best)

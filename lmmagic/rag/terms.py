@@ -18,6 +18,10 @@ STOP_WORDS = frozenset(_STOP_WORDS.split())
 _WORD = re.compile(r"(?:(?<![\w-])-(?=\d))?\w+(?:[-.,'’&/]\w+)*(?:\+\+|#)?")
 _JOINERS = ("of", "the", "de", "la", "von", "van", "der", "for")
 _STEM = 5  # letters
+_LONGEST_NAME = 4  # key words. A longer run of capitals is several names, or a headline.
+_NAME_SLACK = 2  # other words within a name, such as middle names
+_BETWEEN_NAMES = re.compile(r"['’]s | (?:of|the|for) | (?=-?\d)|(?<=\d) ")
+_WEEKDAY = re.compile(r"(mon|tues|wednes|thurs|fri|satur|sun)days?", re.IGNORECASE)
 _WH = r"\b(what|which|who|whom|whose|when|where|why|how)\b"
 _ASKS_OPENLY = re.compile(
     r"((in|on|at|to|of|for|by|from|with) )?(and )?(what|how|which|who|whom|whose|when|where|why)\b"
@@ -31,9 +35,12 @@ _CONDITION = re.compile(rf"when (?!{_VERB}\b)", re.IGNORECASE)  # "When it rains
 _ASKS_TO_CHOOSE = r"(which|who|what (came|\w+ (first|more|\w+er))|out of|between|.*, (which|who))\b"
 _SENTENCE_END = re.compile(
     r"(?<!\b[A-Z])(?<!\b[A-Z][a-z])(?<!\bMrs)(?<!\bvs)(?<!\be\.g)(?<!\bi\.e)(?<!^\d)"
+    r"(?<!\b(?:[Ee]xt|[Tt]el|[Ff]ig))(?<!\bProf)(?<!\bapprox)"
     r"[.!?][\"”’)]?\s(?=\s*[^a-z\s])|[。！？]|\n(?![a-z])|(?<=[.!?\n])\n",
     re.MULTILINE,
 )
+_OF_BOTH = re.compile(r"(are|were|do|did|have|can|will) (.+?),? and (.+?),? both (.+)", re.I)
+_SINGULAR = {"are": "is", "were": "was", "do": "does", "have": "has"}
 _TRIMMED = re.compile(r"\S(.*\S)?", re.DOTALL)
 
 AnswerKind = Literal["yes or no", "phrase", "either"]
@@ -82,6 +89,12 @@ def entities(text: str) -> list[str]:
     return list(dict.fromkeys(named))
 
 
+def has_names(text: str) -> bool:
+    """Whether it has a capital that does more than open a sentence."""
+    found = (name for span in sentences(text) for name in entities(text[slice(*span)]))
+    return any(name[0].isalpha() for name in found)
+
+
 def lacking(text: str, words: Iterable[str]) -> list[str]:
     """The words that the text has in no form. Accents, case and endings do not count."""
     stems = set(_stems(text))
@@ -99,6 +112,34 @@ def name_words(question: str) -> list[str]:
     return [word for entity in entities(question) for word in key_words(entity)]
 
 
+def absent_names(question: str, texts: Iterable[str]) -> list[str]:
+    """Its names and numbers that no text has whole: Rob Lowe and Dylan Thomas are no Rob Thomas."""
+    if not any(word[0].islower() for word in _WORD.findall(question)):
+        return []  # where every word has a capital, none marks a name
+    written = [_stems(text) for text in texts]
+
+    def is_absent(part: str) -> bool:
+        return not any(_has_name(stems, part) for stems in written)
+
+    return [name for name in entities(question) if any(map(is_absent, _parts(name)))]
+
+
+def _parts(name: str) -> list[str]:
+    """Those that a text may hold apart, as in "Stoker's Dracula of 1897"."""
+    parts = []
+    for part in _BETWEEN_NAMES.split(name):
+        # "Monday to Friday" speaks of days that it does not name.
+        words = [word for word in key_words(part) if not _WEEKDAY.fullmatch(word)]
+        parts += words if len(words) > _LONGEST_NAME else [" ".join(words)] * bool(words)
+    return parts
+
+
+def _has_name(stems: list[str], name: str) -> bool:
+    wanted = set(parts := _stems(name))
+    starts = (index for index, stem in enumerate(stems) if stem in wanted)
+    return any(wanted.issubset(stems[i : i + len(parts) + _NAME_SLACK]) for i in starts)
+
+
 def answer_kind(question: str) -> AnswerKind:
     """Whether the question asks for yes or no, for a phrase, or may take either."""
     clauses = [
@@ -112,6 +153,15 @@ def answer_kind(question: str) -> AnswerKind:
         return "either" if re.search(r"\b(or|what|how)\b", question) else "yes or no"
     is_bare = question.rstrip().endswith("?") and not re.search(_WH, question, re.IGNORECASE)
     return "either" if is_bare else "phrase"
+
+
+def conjuncts(question: str) -> list[str]:
+    """ "Are A and B both Irish?" as one question on each. Any other question stays whole."""
+    found = _OF_BOTH.fullmatch(question.strip())
+    if not found or mentions(question, "same"):
+        return [question]
+    verb, *subjects, rest = found.groups()
+    return [f"{_SINGULAR.get(verb.lower(), verb.lower())} {one} {rest}" for one in subjects]
 
 
 def choices(question: str) -> list[str]:

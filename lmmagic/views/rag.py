@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -23,7 +24,7 @@ from lmmagic.views.markup import (
     verbatim,
 )
 from lmmagic.views.page import bare, card
-from lmmagic.views.wording import counted
+from lmmagic.views.wording import brief, counted
 
 _EXCERPT = 110
 _TITLES = ("Rewrite", "Sub-queries", "Metadata", "Retrieval", "Answer")
@@ -33,8 +34,9 @@ _ORIGINS = {
     "title": "passages whose titles the question names",
     "reranker": "all of the above, put in order by a model that reads each with the question",
     "link": "a second search, for the names in a best passage",
+    "name": "a search for a name in the question that the best passages lacked",
 }
-_SUPPORT = " Support is how surely the chosen sentences hold some answer to the question."
+_SUPPORT = " Support is how surely the evidence holds some answer to the question."
 _SHOWN = "text-decoration:underline dotted;text-underline-offset:3px"
 
 Span = tuple[int, int]
@@ -45,7 +47,10 @@ def render_prediction(prediction: Any) -> Markup:
     numbers = {passage.id: number for number, passage in enumerate(prediction.passages, 1)}
     stages = (_stage(prediction, number, numbers) for number in range(1, len(_TITLES) + 1))
     frame = bare if "running" in prediction else card
-    return frame(tag("div", tag("b", prediction.question)), stages)
+    outcome = None
+    if "answer" in prediction:
+        outcome = [" ", prediction.answer or badge("not found", AMBER)]
+    return frame(tag("div", tag("b", prediction.question), outcome), stages)
 
 
 def _stage(prediction: Any, number: int, numbers: Mapping[str, int]) -> Content:
@@ -56,7 +61,9 @@ def _stage(prediction: Any, number: int, numbers: Mapping[str, int]) -> Content:
         return _line(title, faint(f"skipped: {prediction.skipped[number]}"))
     summary, body = _outcome(prediction, number, numbers)
     if body is None:
-        return _line(title, faint("waiting")) if running else None
+        return (
+            _line(title, faint("waiting" if number > 2 else "only if needed")) if running else None
+        )
     return section(title, summary, body, _mishaps(prediction, number), is_open=True)
 
 
@@ -84,12 +91,13 @@ def _outcome(prediction: Any, stage: int, numbers: Mapping[str, int]) -> tuple[s
 
 
 def _retrieval(prediction: Any, numbers: Mapping[str, int]) -> Content:
+    has_filters = any(one.filters or one.relaxed for one in prediction.searches)
     searches = (
         [
             one.origin,
             "" if one.origin == "reranker" else one.query,
-            [_filters(one.filters), _relaxed(one.relaxed)],
-            _hits(one, numbers),
+            *[[_filters(one.filters), _relaxed(one.relaxed)]] * has_filters,
+            _hits(one, numbers) if one.passages else faint("nothing"),
         ]
         for one in prediction.searches
     )
@@ -105,7 +113,7 @@ def _retrieval(prediction: Any, numbers: Mapping[str, int]) -> Content:
     )
     origins = dict.fromkeys(one.origin for one in prediction.searches)
     return [
-        table(["Search", "Query", "Filters", "Found"], searches),
+        table(["Search", "Query", *["Filters"] * has_filters, "Found"], searches),
         _legend(
             "Found lists each search's hits, best first: [1] became passage 1 below, and · did "
             "not get that far.",
@@ -119,7 +127,7 @@ def _retrieval(prediction: Any, numbers: Mapping[str, int]) -> Content:
         _legend(
             "Score grows with a passage's rank in each search. Open a passage to see the sentences "
             "that were ",
-            tag("span", "chosen for the model", style=_SHOWN),
+            tag("span", "chosen as evidence", style=_SHOWN),
             ".",
         ),
     ]
@@ -130,12 +138,12 @@ def _legend(*contents: Content) -> Markup:
 
 
 def _support(prediction: Any) -> str:
-    support = prediction.evidence.support
-    return (
-        ""
-        if support is None
-        else f"support {support:.1f}, where {prediction.min_support} is needed"
-    )
+    if (support := prediction.evidence.support) is None:
+        return ""
+    shown = f"support {math.floor(support * 10) / 10}"  # a near miss must not look like enough
+    if prediction.evidence.is_confirmed:
+        return f"{shown}, under {prediction.min_support}, but confirmed"
+    return f"{shown}, where {prediction.min_support} is needed"
 
 
 def _answer(prediction: Any, numbers: Mapping[str, int]) -> Content:
@@ -155,21 +163,30 @@ def _answer(prediction: Any, numbers: Mapping[str, int]) -> Content:
         )
         for passage in prediction.citations
     )
-    overruled = prediction.overruled and note(
-        "The model wrote ",
-        verbatim(prediction.overruled),
-        ". The reader, a model that only picks phrases from passages, found this answer likelier.",
-    )
     return [
         tag("div", tag("b", prediction.answer), " ", sources),
         quotes,
-        overruled,
+        _authorship(prediction),
         _legend(
             _marked("Highlighted"),
             " words are the passage's own, on which the answer rests.",
             _SUPPORT * bool(_support(prediction)),
         ),
     ]
+
+
+def _authorship(prediction: Any) -> Content:
+    """Said only where the answer is not the language model's."""
+    reader = "The reader, a model that only picks phrases from passages,"
+    verifier = "verifier, a model that only says yes, no or not stated"
+    if prediction.overruled:
+        written = "The language model wrote ", verbatim(prediction.overruled)
+        return note(*written, f". {reader} found this answer likelier.")
+    said = {
+        "reader": f"{reader} found this answer. The {verifier}, confirmed it.",
+        "verifier": f"This answer is from the {verifier}.",
+    }.get(prediction.answered_by)
+    return said and _legend(f"{said} The language model was not asked.")
 
 
 def _marked(*contents: Content) -> Markup:
@@ -204,7 +221,7 @@ def _passage(passage: Any, evidence: Any) -> Markup:
     text = passage.text
     shown = [one.span for one in evidence.sentences if one.passage.id == passage.id]
     return folded(
-        [faint(passage.place), " ", text if len(text) <= _EXCERPT else f"{text[:_EXCERPT]}…"],
+        [faint(passage.place), " ", brief(text.replace("\n", " / "), _EXCERPT)],
         tag("div", _underlined(text, shown, passage.spans), style="white-space:pre-wrap"),
         faint(f"{passage.id} ", _filters(passage.metadata)),
     )

@@ -15,7 +15,7 @@ from lmmagic.cli.main import main
 from lmmagic.errors import ModelError
 from lmmagic.models import hub, registry
 from lmmagic.models.embedding import DEFAULT_EMBEDDER
-from lmmagic.models.reading import DEFAULT_READER, DEFAULT_RERANKER
+from lmmagic.models.reading import DEFAULT_JUDGES
 from tests.support.fake_hub import FakeHub
 from tests.support.kernel_driver import Kernel
 from tests.support.toys import tiny_network, tiny_tokenizer
@@ -62,8 +62,7 @@ def server(saved, tmp_path, monkeypatch):
             **{f"toy/{kind}": whole | {"config.json": text} for kind, text in NO_DECODERS.items()},
             "toy/gguf": {"q4.gguf": b"four", "q8.gguf": b"eight", **parts},
             registry.DEFAULT_MODEL: whole,
-            DEFAULT_RERANKER: whole,
-            DEFAULT_READER: whole,
+            **dict.fromkeys(DEFAULT_JUDGES, whole),
             DEFAULT_EMBEDDER: whole | UNNEEDED | POOLING,
         }
     )
@@ -173,7 +172,7 @@ def test_fetch_shows_the_sizes_first_and_then_needs_no_network(server, capsys):
     assert not set(server.downloads) & {*UNNEEDED, "q4.gguf"}
     server.requests.clear()
     assert main(["fetch"]) == 0 and lmmagic.run(PROGRAM).model == registry.DEFAULT_MODEL
-    assert hub.folder(DEFAULT_RERANKER) and hub.folder(DEFAULT_READER)
+    assert all(map(hub.folder, DEFAULT_JUDGES))
     assert hub.embedder_folder(DEFAULT_EMBEDDER) and hub.file("toy/gguf", "q8.gguf")
     assert server.requests == []
 

@@ -20,8 +20,8 @@ SCHEMA = {
     "properties": {"year": {"type": "number"}, "kind": {"type": "string", "enum": ["book", "film"]}}
 }
 QUESTION = "Where was the author of Dracula born?"
-Pipeline = partial(rag.Pipeline, reranker=None, reader=None, expand="always")
-Gated = partial(rag.Pipeline, reranker=shared_words, reader=None)
+Pipeline = partial(rag.Pipeline, reranker=None, reader=None, verifier=None, expand="always")
+Gated = partial(rag.Pipeline, reranker=shared_words, reader=None, verifier=None)
 
 
 @pytest.fixture(scope="module")
@@ -128,6 +128,12 @@ def test_any_lm_runs_it_and_a_link_finds_the_second_hop(store):
     assert "link" not in {one.origin for one in ask(Pipeline(store, follow_links=False)).searches}
 
 
+def test_a_link_never_lifts_a_passage_above_the_one_that_it_came_from():
+    both = [rag.Passage(text, text) for text in ("Leeds has a zoo with Ann.", "Ann saw a zoo.")]
+    store = SimpleNamespace(search=lambda query, k, filters: both)
+    assert Gated(store).retrieve("Which zoo is in Leeds?").passages[0].id == both[0].id
+
+
 def test_an_answer_that_is_in_no_passage_is_retried_and_the_view_says_so(store):
     found = ask(Pipeline(store), answer=lambda given: "dublin." if "feedback" in given else "Cork")
     assert (found.answer, found.fallbacks) == ("Dublin", [])
@@ -229,8 +235,79 @@ def test_a_stage_runs_only_when_it_may_help(store):
     assert asked(Gated(store, SCHEMA), "Who wrote the novel Dracula of 1897?") == ({1, 2}, 2)
     assert asked(Gated(store, SCHEMA), "Who wrote the 2 Dracula novels?")[0] >= {3}
     support = Gated(store).retrieve(question).evidence.support
-    assert asked(Gated(store, min_support=support + 1), question) == ({3}, 3)
-    assert asked(Gated(store, min_support=support + 9), question) == ({1, 2, 3}, 0)
+    assert asked(Gated(store, min_support=support + 1), question) == ({1, 2, 3}, 0)
+    titled = Gated(store, {"properties": {"title": {"type": "string"}}})
+    assert asked(titled, question) == ({1, 2, 3}, 1)  # the best passage has that title already
+
+
+def test_a_name_that_the_search_missed_is_looked_up_and_only_then_is_a_near_miss_expanded():
+    texts = "Ann Lee sings jazz.", "Rob Lowe and Dylan Thomas play.", "Rob Thomas sings rock."
+    ann, others, rob = (rag.Passage(text, text) for text in texts)
+    store = SimpleNamespace(
+        search=lambda q, k, filters: [rob] if q == "Rob Thomas" else [ann, others]
+    )
+    question = "What do Ann Lee and Rob Thomas sing?"
+    found = Gated(store, expand="never").retrieve(question)
+    assert rob.id in [passage.id for passage in found.passages] and not found.evidence.lacking
+    assert ask(Gated(store, min_support=found.evidence.support + 1), question).sub_queries
+
+
+@pytest.mark.parametrize(
+    ("question", "text", "absent"),
+    [
+        ("Who is Rob Thomas?", "Rob Lowe met a young poet called Dylan Thomas.", ["Rob Thomas"]),
+        ("Where was Edward Elgar born?", "Sir Edward William Elgar", []),
+        ("Who is Renee Duval?", "Duval, Renée", []),
+        (
+            "Is Stoker's Dracula of 1897 long?",
+            "Dracula came out late in 1897, said young Stoker.",
+            [],
+        ),
+        ("What did it cost in 2019?", "It cost 5 euros in 2020.", ["2019"]),
+        ("Is it open on Tuesday?", "Open Monday to Friday.", []),
+        ("What Is The Daily Limit?", "Meals cost 5 euros a day.", []),
+    ],
+)
+def test_a_name_counts_only_if_it_is_whole(question, text, absent):
+    assert terms.absent_names(question, [text]) == absent
+
+
+def test_the_verifier_gives_a_yes_or_no_and_takes_two_subjects_one_by_one(store):
+    def verifier(question, text):
+        return [("no" if "Nosferatu" in question else "yes", -9 if "long" in question else 4)]
+
+    def asked(question):
+        pipeline = Gated(store, verifier=verifier)
+        pipeline.answerer.respond.forward = lambda **inputs: 1 / 0
+        return pipeline(question)
+
+    found = asked("Is Emma a novel?")
+    assert (found.answer, found.answered_by, titles(found.citations)) == (
+        "yes",
+        "verifier",
+        ["Emma"],
+    )
+    assert "from the verifier" in found.to_html()
+    assert asked("Are Emma and Nosferatu both a novel?").answer == "no"
+    assert not asked("Is Emma a long novel?").answered
+    assert ask(Gated(store, verifier=verifier), "Is Emma a novel?", answer="no").answer == "no"
+    assert terms.conjuncts("Were Ann and Bo both Irish?") == ["was Ann Irish?", "was Bo Irish?"]
+    assert len(terms.conjuncts("Are Ann and Bo both from the same town?")) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict", "answer"),
+    [
+        ("Dracula", ("yes", 4), "Bram Stoker"),
+        ("Dracula", ("yes", 1), ""),
+        ("Dracula", ("no", 4), ""),
+        ("Dracula Returns", ("yes", 4), ""),
+    ],
+)
+def test_the_verifier_can_confirm_a_near_miss(store, name, verdict, answer):
+    judges = {"reader": lambda *_: [("Bram Stoker", 0)], "verifier": lambda *_: [verdict]}
+    found = Gated(store, min_support=5, **judges)(f"Who penned {name}?")
+    assert (found.answer, "but confirmed" in found.to_html()) == (answer, bool(answer))
 
 
 @pytest.mark.parametrize(
@@ -306,6 +383,8 @@ def test_the_default_judges_tell_an_answer_from_a_near_miss(store):
     assert evidence.candidates[0][0].startswith("Bram Stoker") and evidence.support > 5
     for question in "Who wrote Moby Dick?", "When did Bram Stoker die?":
         assert not pipeline(question).answered
+    towns = "Was Jane Austen born in Steventon?", "Was Jane Austen born in Dublin?"
+    assert [pipeline(question).answer for question in towns] == ["yes", "no"]
 
 
 @pytest.mark.parametrize(
@@ -337,7 +416,7 @@ def test_what_a_question_asks_for(question, kind, choices):
 def test_sentences():
     parts = [
         "F. W. Murnau met Dr. Lang, e.g. In 1922.",
-        "It cost 3.5\nmarks!",
+        "It cost approx. 3.5\nmarks!",
         "A: b",
         "1. Go.",
         "晴れ。",
@@ -383,6 +462,7 @@ def test_entities():
     question = (
         "Did Woman's Era, or the Bank of England's chief, pay $1,200.50 in 2004? What did I say?"
     )
+    assert terms.has_names("Go to Leeds.") and not terms.has_names("It is 5\nVans pay. Each one.")
     assert terms.entities(question) == ["Woman's Era", "Bank of England", "1,200.50", "2004"]
 
 

@@ -19,7 +19,7 @@ from lmmagic.cli.requirements import unmet
 from lmmagic.errors import LMMagicError
 from lmmagic.models import hub, registry
 from lmmagic.models.embedding import DEFAULT_EMBEDDER
-from lmmagic.models.reading import DEFAULT_READER, DEFAULT_RERANKER
+from lmmagic.models.reading import DEFAULT_JUDGES
 from lmmagic.models.servers.addresses import address_of
 
 _SLOWEST = 3  # tokens a second; below it, a sentence takes over ten seconds
@@ -54,7 +54,7 @@ def _cache(name: str) -> Generator[Finding, None, bool]:
     if not unmet("rag") and not hub.embedder_files(DEFAULT_EMBEDDER).cached():
         text = f"{DEFAULT_EMBEDDER}, for RAG, is not downloaded."
         yield Finding("note", "cache", text, f"lmmagic fetch --embedder {DEFAULT_EMBEDDER}")
-    for judge in () if unmet("rag") else (DEFAULT_RERANKER, DEFAULT_READER):
+    for judge in () if unmet("rag") else DEFAULT_JUDGES:
         if (needed := files_of(judge)) and not needed.cached():
             text = f"{judge}, for RAG, is not downloaded."
             yield Finding("note", "cache", text, f"lmmagic fetch {judge}")
