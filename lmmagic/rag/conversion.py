@@ -5,11 +5,11 @@ from __future__ import annotations
 import asyncio
 import re
 import unicodedata
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from lmmagic.errors import warn_user
 from lmmagic.rag.errors import DocumentError
 from lmmagic.rag.sections import Page
 
@@ -57,7 +57,7 @@ def pages(path: Path, text: str | None = None) -> list[Page]:
     messages = [warning.message for warning in document.processing_warnings]
     for message in messages:
         if not any(harmless in message for harmless in _HARMLESS):
-            warnings.warn(f"{path}: {message}", stacklevel=2)
+            warn_user(f"{path}: {message}")
     found: list[Page] = [(None, document.content)]
     if document.pages and any(_MARKUP_LOST in message for message in messages):
         found = [(None, page.content) for page in document.pages]
@@ -74,7 +74,7 @@ def pages(path: Path, text: str | None = None) -> list[Page]:
         raise DocumentError(f"{path} holds no text.{advice}")
     if blank and suffix == ".pdf":
         shown = ", ".join(blank[:10]) + ", …" * (len(blank) > 10)
-        warnings.warn(f"{path} has blank or scanned pages, with no text: {shown}", stacklevel=2)
+        warn_user(f"{path} has blank or scanned pages, with no text: {shown}")
     return _titled(found, _title(content)) if suffix in HTML else found
 
 

@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import hashlib
 import json
-import math
 import os
 import re
 import unicodedata
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 from lmmagic.arguments import as_rows
-from lmmagic.errors import did_you_mean
+from lmmagic.errors import did_you_mean, warn_user
 from lmmagic.rag import conversion, files
 from lmmagic.rag.errors import DocumentError
 from lmmagic.rag.filters import stored_form
 from lmmagic.rag.records import Passage
 from lmmagic.rag.rows import PLACE
 from lmmagic.rag.sections import Page, Section, sections_of
+from lmmagic.tables.values import is_missing
 
 _OTHER_DOCUMENTS = (".doc", ".ppt", ".xlsx", ".json")
 
@@ -117,10 +116,10 @@ class Reading:
 
     def warn(self) -> None:
         for error in self.unreadable.values():
-            warnings.warn(f"{error} It was left out.", stacklevel=3)
+            warn_user(f"{error} It was left out.")
         documents = [*self.documents, *(d for file in self.files.values() for d in file.documents)]
         if empty := sum(not any(one.text for one in d.sections) for d in documents):
-            warnings.warn(f"{empty} documents have no text, and were left out.", stacklevel=3)
+            warn_user(f"{empty} documents have no text, and were left out.")
 
 
 def _parsed(pages: Iterable[Page]) -> Document:
@@ -169,12 +168,12 @@ def _document(place: str, record: Any, text_field: str) -> Document:
     text = fields.pop(key)
     if isinstance(fields.get("metadata"), Mapping):
         fields = {**fields.pop("metadata"), **fields}
-    if not (isinstance(text, str) or _is_missing(text)):
+    if not (isinstance(text, str) or is_missing(text)):
         raise DocumentError(f"{place}: its {key} is {text!r:.60}, not a string.")
-    text = "" if _is_missing(text) else _tidied(text)
+    text = "" if is_missing(text) else _tidied(text)
     try:
         text.encode()
-        kept = {str(name): value for name, value in fields.items() if not _is_missing(value)}
+        kept = {str(name): value for name, value in fields.items() if not is_missing(value)}
         metadata = stored_form(kept)
     except ValueError as error:
         raise DocumentError(f"{place} cannot be stored: {error}") from None
@@ -189,8 +188,3 @@ def _tidied(text: str) -> str:
     """The same text gets the same id, whichever editor saved it."""
     lines = unicodedata.normalize("NFC", text).replace("\xa0", " ").split("\n")
     return "\n".join(line.rstrip() for line in lines).strip()
-
-
-def _is_missing(value: Any) -> bool:
-    is_pandas_gap = type(value).__name__ in ("NAType", "NaTType")
-    return value is None or is_pandas_gap or (isinstance(value, float) and math.isnan(value))

@@ -7,11 +7,11 @@ import itertools
 import json
 import os
 import re
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from lmmagic.errors import warn_user
 from lmmagic.rag import conversion
 from lmmagic.rag.errors import DocumentError
 
@@ -49,12 +49,12 @@ def files_under(folder: Path, ignored: Path | None) -> list[Path]:
     if others := [file.name for file in found if file.suffix.lower() not in SUFFIXES]:
         names_shown = ", ".join(others[:3]) + f" and {len(others) - 3} more" * (len(others) > 3)
         message = f"Files of other formats were left out: {names_shown}"
-        warnings.warn(message, stacklevel=2)
+        warn_user(message)
     return [file for file in found if file.suffix.lower() in SUFFIXES]
 
 
 def _warn_of_folder(error: OSError) -> None:
-    warnings.warn(f"{error.filename} cannot be read: {error.strerror}.", stacklevel=2)
+    warn_user(f"{error.filename} cannot be read: {error.strerror}.")
 
 
 def read_file(path: Path, text_field: str, encoding: str) -> Iterator[Record]:
@@ -167,5 +167,5 @@ def _typed(cells: list[str], column: str) -> list[Any]:
     odd = [cell for cell in given if not _NUMBER.fullmatch(cell) and not cell.isdigit()]
     if odd and 2 * sum(map(bool, map(_NUMBER_LIKE.fullmatch, given))) > len(given):
         message = f"{column} is kept as text because of {odd[0]!r}, so filter it as it is written."
-        warnings.warn(message, stacklevel=2)
+        warn_user(message)
     return [cell or None for cell in cells]

@@ -6,7 +6,6 @@ also has `supporting`: the titles or ids of the passages that are needed.
 
 from __future__ import annotations
 
-import re
 import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from typing import Any
 import dspy
 from dspy.evaluate.metrics import EM, F1
 
+from lmmagic.rag import terms
 from lmmagic.rag.stage import using
 
 
@@ -105,7 +105,7 @@ class Judge:
 
 
 def _sentences(text: str) -> list[str]:
-    return [sentence for sentence in re.split(r"(?<=[.!?])\s+", text.strip()) if sentence]
+    return [text[start:end] for start, end in terms.sentences(text)]
 
 
 def _share(values: Iterable[float]) -> float:

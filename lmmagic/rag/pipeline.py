@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import threading
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from numbers import Integral
@@ -14,7 +13,7 @@ import dspy
 
 from lmmagic import limits, progress
 from lmmagic.arguments import require_number
-from lmmagic.errors import OptionError
+from lmmagic.errors import OptionError, warn_user
 from lmmagic.models.reading import (
     DEFAULT_READER,
     DEFAULT_RERANKER,
@@ -202,7 +201,7 @@ class Pipeline(Stage):
         given = {name: found[name] for name in ("question", "passages", "evidence")}
         answered = _noted(5, self.answerer(**given), found)
         if answered.fallback:
-            warnings.warn(f"The pipeline has no answer. {answered.fallback}", stacklevel=2)
+            warn_user(f"The pipeline has no answer. {answered.fallback}")
         for name in "answer", "answered", "answered_by", "reasoning", "overruled":
             found[name] = answered[name]
         stored = {passage.id: passage for passage in found.passages}

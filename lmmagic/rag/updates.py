@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from lmmagic.errors import warn_user
 from lmmagic.rag.documents import File
 from lmmagic.rag.records import Passage
 from lmmagic.rag.rows import Layout, names_of
@@ -95,9 +95,8 @@ class Update:
         sources = Counter(str(one.metadata.get("source")) for one in self._unfiled.values())
         for file in files:
             if count := sources[file.source]:
-                warnings.warn(
+                warn_user(
                     f"{count} passages with the source {file.source!r} are not in {file.path}, and "
                     "the store did not record their file. If they are from an older version of "
-                    f"it, call remove({{'source': {file.source!r}}}) and add it again.",
-                    stacklevel=2,
+                    f"it, call remove({{'source': {file.source!r}}}) and add it again."
                 )

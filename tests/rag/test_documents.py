@@ -57,14 +57,14 @@ def test_json_lines_dicts_and_a_dataframe(saved):
 
 
 def test_numbers_that_could_be_read_two_ways_stay_text_with_a_warning(saved):
-    with pytest.warns(UserWarning, match="price is kept as text because of '1,250'"):
+    with pytest.warns(RuntimeWarning, match="price is kept as text because of '1,250'"):
         assert read(saved("a.csv", "text;price\nA\xa0b ;1,250\n")) == [("A b", {"price": "1,250"})]
 
 
 def test_a_folder(saved, tmp_path):
     saved("b.md", "# B"), saved("in/a.txt", "A\r\n"), saved(".git/c.txt", "C"), saved("d.png", "D")
     saved("e.html", "<p>E</p>"), saved("e_files/frame.html", "<p>Buy now</p>")
-    with pytest.warns(UserWarning, match="left out: d.png"):
+    with pytest.warns(RuntimeWarning, match="left out: d.png"):
         assert read(str(tmp_path)) == [("B", {}), ("E", {}), ("A", {})]
 
 
@@ -124,7 +124,7 @@ def test_a_named_encoding_and_a_missing_file(saved):
 def test_long_text_is_chunked_whole(tmp_path):
     sentences = [f"Sentence number {n} is here." for n in range(100)]
     store = rag.Store(tmp_path, hashed_words)
-    with pytest.warns(UserWarning, match="1 documents have no text"):
+    with pytest.warns(RuntimeWarning, match="1 documents have no text"):
         store.add([" ".join(sentences), " "], chunk_size=300)
     chunks = store.search("sentence", k=100)
     assert max(len(chunk.text) for chunk in chunks) <= 300
@@ -244,14 +244,14 @@ def test_markdown_keeps_its_words(saved):
 def test_a_scanned_or_damaged_file_is_named_and_loses_no_other(saved, name, content, message):
     bad, good = saved(name, content), saved("good.txt", "Fine.")
     for given in [bad, good], bad.parent:
-        with pytest.warns(UserWarning, match=message):
+        with pytest.warns(RuntimeWarning, match=message):
             assert read(given) == [("Fine.", {})]
     with pytest.raises(rag.DocumentError, match=message):
         read(bad)
 
 
 def test_scanned_pages_among_others_are_named(saved):
-    with pytest.warns(UserWarning, match="a.pdf has blank or scanned pages, with no text: 1"):
+    with pytest.warns(RuntimeWarning, match="a.pdf has blank or scanned pages, with no text: 1"):
         assert places(saved("a.pdf", pdf([], [USA]))) == [(USA, (), 2)]
 
 

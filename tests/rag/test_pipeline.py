@@ -141,7 +141,7 @@ def test_an_answer_that_is_in_no_passage_is_retried_and_the_view_says_so(store):
 
 
 def test_a_stage_that_keeps_failing_falls_back_in_plain_sight(store):
-    with pytest.warns(UserWarning, match="no answer") as warned:
+    with pytest.warns(RuntimeWarning, match="no answer") as warned:
         found = ask(
             Pipeline(store, SCHEMA),
             "Where was the author of the book Dracula born?",

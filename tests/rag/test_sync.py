@@ -53,7 +53,7 @@ def test_adding_an_edited_file_replaces_it_unless_it_cannot_be_read(opener, save
     saved("docs/a.pdf", pdf(["The new text."]))
     assert (store.add(path.parent), texts(store)) == (1, ["The new text."])
     saved("docs/a.pdf", "Half a download")
-    with pytest.warns(UserWarning, match="a.pdf is damaged"):
+    with pytest.warns(RuntimeWarning, match="a.pdf is damaged"):
         assert store.sync(path.parent) == rag.Changes([], [], [], ["a.pdf"])
     (passage,) = store.search("text")
     assert (passage.text, passage.file, passage.place) == ("The new text.", path, "a.pdf, page 1")
@@ -129,7 +129,7 @@ def test_a_file_that_changed_since_format_1_is_pointed_out(saved, tmp_path):
     shutil.unpack_archive(SAVED / "store-v1-files.zip", tmp_path)
     saved("docs/in/leave.md", "Staff get 20 days.")
     store = rag.Store(tmp_path / "store", hashed_words)
-    with pytest.warns(UserWarning, match="1 passages with the source 'in/leave.md'"):
+    with pytest.warns(RuntimeWarning, match="1 passages with the source 'in/leave.md'"):
         store.sync(tmp_path / "docs")
     store.remove({"source": "in/leave.md"})
     store.sync(tmp_path / "docs")
