@@ -96,6 +96,13 @@ def test_ollama_writes_values_and_counts(on_ollama):
 
 
 @pytest.mark.parametrize("prompt", ["{:user}{text}", "{:user}{text}{:assistant}a{:user}b"])
+def test_a_cut_prompt_is_noticed_on_ollama_s_openai_route(on_ollama, prompt):
+    source = f'"{prompt}{{:assistant}}[X]" where X in ["a", "b"]'
+    with pytest.raises(ModelError, match="too short a context.*OLLAMA_CONTEXT_LENGTH"):
+        holes(source, lmmagic.model(on_ollama, chat=True, timeout=20), text="a b " * 600)
+
+
+@pytest.mark.parametrize("prompt", ["{:user}{text}", "{:user}{text}{:assistant}a{:user}b"])
 def test_ollama_answers_a_long_prompt_whole_or_refuses_it(on_ollama, prompt):
     source, text = f'"{prompt}{{:assistant}}[X]" where X in ["a", "b"]', "a b " * 200
     with pytest.raises(ModelError, match="too short a context.*num_ctx"):

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import asdict, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
+from lmmagic.errors import ModelError
 from lmmagic.models.chat_template import Message
+from lmmagic.models.servers import truncation
 from lmmagic.models.servers.calls import Work
 from lmmagic.models.servers.refusals import Refusal
-from lmmagic.models.servers.server import Piece, Sampling, Server
+from lmmagic.models.servers.server import Event, Piece, Sampling, Server
 
 # With no tokenizer to ask: the forms that the chat templates of open models use.
 _SPECIAL = re.compile(
@@ -36,6 +39,7 @@ class ChatServer(Server):
     kind = "a chat API"
     is_chat_api = True
     _thinks_first = False
+    _is_ollama = False
 
     def chat(
         self, messages: list[Message], schema: dict[str, Any] | None, sampling: Sampling
@@ -84,6 +88,31 @@ class ChatServer(Server):
                     raise
                 suspects.add((field, repr(body[field]) if _is_of_value(field, refusal) else ""))
             yield replace(_leave_out(field, body), restarts=True)
+
+    def _events(self, route: str, body: Mapping[str, Any]) -> Work[Event | None]:
+        """Behind a proxy, Ollama is known by the model's name or by its first answer."""
+        is_long = truncation.may_be_cut(body["messages"])
+        if not (is_long and (self._is_ollama or "ollama" in self.name.lower())):
+            with closing(super()._events(route, body)) as events:
+                first = next(events)
+                self._is_ollama = bool(first and first.system_fingerprint == truncation.FINGERPRINT)
+                if not (is_long and self._is_ollama):
+                    yield from itertools.chain([first], events)
+                    return
+        if truncation.is_cut(body["messages"], partial(self._prompt_count, route)):
+            raise self._too_long()
+        yield from super()._events(route, body)
+
+    def _prompt_count(self, route: str, messages: list[Message]) -> int:
+        body = {**self._extra_body, "model": self._model, "messages": messages, "max_tokens": 1}
+        answer = self._connection.ask(self._connection.address.path + route, body, Event)
+        return answer.after(Piece()).prompt_tokens
+
+    def _too_long(self, own_way: str = "") -> ModelError:
+        return self._connection.error(
+            f"has too short a context for this prompt. Give {self.name} a longer one: {own_way}"
+            "start Ollama with OLLAMA_CONTEXT_LENGTH=16384."
+        )
 
     def _body(self, sampling: Sampling) -> dict[str, Any]:
         body = changed_fields(sampling) | {"stream_options": {"include_usage": True}}

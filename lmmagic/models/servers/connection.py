@@ -6,7 +6,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import openai
@@ -14,7 +14,7 @@ import pydantic
 
 from lmmagic.errors import ModelError, OptionError, half_character
 from lmmagic.models.servers.addresses import Address
-from lmmagic.models.servers.calls import stop_if_cancelled
+from lmmagic.models.servers.calls import Work, stop_if_cancelled
 from lmmagic.models.servers.refusals import Refusal
 
 Parsed = TypeVar("Parsed", bound=pydantic.BaseModel)
@@ -53,7 +53,7 @@ class Connection:
         body: Mapping[str, Any],
         shape: type[Parsed],
         from_line: Callable[[Any], Any] | None = None,
-    ) -> Iterator[Parsed | None]:
+    ) -> Work[Parsed | None]:
         """The events of an answer. None says that it broke off, and now begins again.
 
         `from_line` is for a server that streams JSON lines, and makes an event of each.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from lmmagic.models.chat_template import Message
@@ -40,13 +40,10 @@ class Ollama(ChatServer):
         except Refusal as refusal:
             if "context length" not in refusal.message:
                 raise
-            raise self._connection.error(
-                f"has too short a context for this prompt. Give {self.name} a longer one with "
-                'extra_body={"options": {"num_ctx": 16384}}, or start Ollama with '
-                "OLLAMA_CONTEXT_LENGTH=16384."
-            ) from None
+            own_way = 'load it with extra_body={"options": {"num_ctx": 16384}}, or '
+            raise self._too_long(own_way) from None
 
-    def _events(self, route: str, body: Mapping[str, Any]) -> Iterator[Event | None]:
+    def _events(self, route: str, body: Mapping[str, Any]) -> Work[Event | None]:
         """`extra_body` may have OpenAI's fields, and Ollama's own."""
         given = {**body, **self._extra_body}
         options = {_OPTIONS[name]: given.pop(name) for name in given.keys() & _OPTIONS.keys()}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import copy
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -86,6 +86,7 @@ class Event(pydantic.BaseModel):
     choices: list[_Choice] | None = None
     usage: _Usage | None = None
     timings: _Timings | None = None
+    system_fingerprint: str | None = None
 
     def after(self, last: Piece) -> Piece:
         choice = self.choices[0] if self.choices else _Choice()
@@ -186,7 +187,7 @@ class Server:
     def _is_special(self, spelling: str) -> bool:
         raise NotImplementedError
 
-    def _events(self, route: str, body: Mapping[str, Any]) -> Iterator[Event | None]:
+    def _events(self, route: str, body: Mapping[str, Any]) -> Work[Event | None]:
         path = self._connection.address.path + route
         return self._connection.stream(path, {**body, **self._extra_body}, Event)
 
