@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from lmmagic.api import files_read
 from lmmagic.api.checkpoints import Checkpoint
 from lmmagic.api.examples import Example, Mappable, examples_for, frame_of, start
 from lmmagic.api.execution import Execution
@@ -143,7 +144,7 @@ def run_examples(
     """Calls `finished` for each row as it ends. A mistake that concerns every row is raised."""
     has_passed = False
 
-    def outcome_of(position: int) -> Task[Outcome]:
+    def outcome_of(position: int, read: files_read.Stamps | None = None) -> Task[Outcome]:
         execution = None
         try:
             execution = start(query, keywords, examples[position])
@@ -151,6 +152,7 @@ def run_examples(
             # Rows take turns in one thread, and must not see each other's context variables.
             context = contextvars.copy_context()
             context.run(empty_cells.running.set, cells)
+            context.run(files_read.stamps.set, read)
             value = yield from relayed(execution.task(), context.run)
         except Exception as error:
             if not has_passed and _concerns_every_row(error, execution):
@@ -163,11 +165,12 @@ def run_examples(
 
     def one(position: int) -> Task[None]:
         nonlocal has_passed
-        outcome = yield from outcome_of(position)
+        read: files_read.Stamps = {}
+        outcome = yield from outcome_of(position, read if checkpoint else files_read.stamps.get())
         has_passed |= not outcome.error
         if checkpoint and not outcome.error:
             with uninterrupted():
-                checkpoint.keep(position, outcome.value, outcome.results)
+                checkpoint.keep(position, outcome.value, outcome.results, read)
         finished(position, outcome)
 
     with checkpoint.opened(query, keywords, examples) if checkpoint else contextlib.nullcontext():

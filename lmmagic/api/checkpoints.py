@@ -18,7 +18,9 @@ from io import FileIO
 from pathlib import Path
 from typing import Any
 
+from lmmagic.api import files_read
 from lmmagic.api.examples import Example, Mappable
+from lmmagic.api.files_read import Stamps
 from lmmagic.api.fingerprints import Fingerprinter, query_parts
 from lmmagic.arguments import require_version
 from lmmagic.errors import OptionError, warn_user
@@ -32,6 +34,7 @@ from lmmagic.trace import Result
 FORMAT, FORMAT_VERSION = "lmmagic.checkpoint", 1
 _MARK = json.dumps({"format": FORMAT, "version": FORMAT_VERSION}).encode() + b"\n"
 _KEY = re.compile(rb'\{"key":"(\w+)"')
+_FILES_CHANGED = "Rows that had read a file which has changed since were run again."
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError)
 
 
@@ -50,6 +53,7 @@ class Checkpoint:
     def opened(
         self, query: Mappable, keywords: Mapping[str, Any], examples: Sequence[Example]
     ) -> Iterator[None]:
+        files_read.listen()
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with FileIO(self.path, "a") as self._writer, self.path.open("rb") as self._reader:
             self._read()
@@ -117,13 +121,18 @@ class Checkpoint:
             return None
         self._reader.seek(offset)
         try:
-            return self._codec.decode_row(json.loads(self._reader.readline())["row"])
+            entry = json.loads(self._reader.readline())
+            if any(files_read.stamp(path) != old for path, old in entry.get("files", {}).items()):
+                self.notes += [_FILES_CHANGED] * (_FILES_CHANGED not in self.notes)
+                return None
+            return self._codec.decode_row(entry["row"])
         except _DAMAGE:
             return None
 
-    def keep(self, position: int, value: Any, results: list[Result]) -> None:
+    def keep(self, position: int, value: Any, results: list[Result], read: Stamps) -> None:
         if (row := self.encoded(value, results)) is not None:
-            self._append({"key": self._keys[position], "row": row})
+            files = {path: stamp for path, stamp in read.items() if stamp}
+            self._append({"key": self._keys[position], "row": row, "files": files})
 
     def encoded(self, value: Any, results: list[Result]) -> dict[str, Any] | None:
         """Also learns the classes that the program itself defines."""

@@ -127,7 +127,7 @@ def _class_parts(kind: type) -> list[Any]:
 
 def _function_parts(function: types.FunctionType) -> list[Any]:
     closure = [_contents(cell) for cell in function.__closure__ or ()]
-    if _is_installed_file(function.__code__.co_filename):
+    if is_installed_file(function.__code__.co_filename):
         return [function.__module__, function.__qualname__, closure]
     known = function.__globals__
     read = {name: known[name] for name in _globals_read(function.__code__) if name in known}
@@ -155,11 +155,11 @@ def _is_installed(module: types.ModuleType | None) -> bool:
     if module is None:
         return False
     file = vars(module).get("__file__")
-    return _is_installed_file(file) if file else module.__name__ != "__main__"
+    return is_installed_file(file) if file else module.__name__ != "__main__"
 
 
 @functools.lru_cache(4096)
-def _is_installed_file(file: str) -> bool:
+def is_installed_file(file: str) -> bool:
     path = Path(file)
     is_package = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
     return is_package or file.startswith("<frozen") or any(map(path.is_relative_to, _INSTALLED))

@@ -9,7 +9,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 import lmmagic
-from tests.support.toys import LONG_PROGRAMS, TODAYS_FAMILIES, tiny_network, tiny_tokenizer
+from tests.support.toys import LONG_PROGRAMS, TODAYS_FAMILIES, holes, tiny_network, tiny_tokenizer
 
 PROMPT = "the cat sat on the mat.\n"
 FAMILIES = TODAYS_FAMILIES | {family: (family, {}) for family in ("llama", "gpt2", "bloom")}
@@ -149,6 +149,21 @@ def test_a_users_model_is_left_as_it_was_and_followed_as_it_changes(family, toke
     assert first != decoded(model) == generated(network.eval(), tokenizer)
     assert decoded(model, 3) == generated(network.double(), tokenizer, 3) == decoded(model, 3)
     assert model.details == "float64 on cpu"
+
+
+def test_a_write_through_data_is_noticed(tokenizer):
+    network = tiny_network(len(tokenizer))
+    model = lmmagic.model(network, tokenizer=tokenizer)
+
+    def shares(model):
+        return holes('"a cab[X]" distribution X in [" red", " blue"]', model)["log P(X)"]
+
+    first, scored = decoded(model), shares(model)
+    network.model.layers[0].mlp.down_proj.weight.data[:, 5] = 9  # one neuron
+    fresh = lmmagic.model(copy.deepcopy(network), tokenizer=tokenizer)
+    assert scored != shares(model) == shares(fresh)
+    network.lm_head.weight.data.neg_()
+    assert first != decoded(model) == generated(network, tokenizer)
 
 
 def test_a_folder_that_is_saved_again_is_loaded_again(tokenizer, tmp_path):

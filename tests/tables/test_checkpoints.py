@@ -304,3 +304,23 @@ def test_a_reused_tool_call_can_run(path):
         batch = query('"{word}[CALL: shout]"', notebook(tool)).map(ROWS, checkpoint=path)
     assert all(reused(batch)) and batch[0].CALL.run() in ("HI", "hi")
     assert list(batch.to_pandas())[2:4] == ["CALL.name", "CALL.arguments.loud"]
+
+
+def test_a_row_is_run_again_once_a_file_that_it_read_has_changed(tmp_path):
+    source = """
+    with open(folder / "log", "a") as log:
+        log.write(word)
+    text = (folder / f"{word}.txt").read_text()
+    "{text}[X]" where X == text
+    """
+    query = lmmagic.query(source, model="random")
+
+    def run(**texts):
+        for name, text in texts.items():
+            (tmp_path / f"{name}.txt").write_text(text)
+        batch = query.map(ROWS, folder=tmp_path, checkpoint=tmp_path / "rows", progress=False)
+        return [(result.X, row.reused) for result, row in zip(batch, batch.rows, strict=True)]
+
+    assert run(a="one", b="two") == [("one", False), ("two", False)]
+    assert run(a="one", b="three") == [("one", True), ("three", False)]
+    assert run() == [("one", True), ("three", True)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import zlib
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
@@ -36,6 +37,13 @@ class BorrowedModel(TorchModel):
         with self._lock, self._evaluating():
             return super().predict(requests)
 
+    def memory(self) -> dict[Any, Any]:
+        """Asked for as a hole begins, which leaves time to look at the weights themselves."""
+        with self._lock:
+            if self._engine and self._current_edges() != self._edges:
+                self._use(self._new_engine())
+            return super().memory()
+
     def close(self) -> None:
         with self._lock:
             self._model = torch.nn.Module()
@@ -45,9 +53,19 @@ class BorrowedModel(TorchModel):
         with self._evaluating():
             engine, remark = engine_for(self._model, self._cache_mb)
         dtype = str(self._model.dtype).removeprefix("torch.")
-        self._state = self._current_state()
+        self._state, self._edges = self._current_state(), self._current_edges()
         self.details = f"{dtype} on {self._model.device}{remark}"
         return engine
+
+    def _current_edges(self) -> int:
+        """Of each weight's first row and column, since a write to `.data` keeps its version."""
+        checksum = 0
+        for weight in self._model.parameters():
+            if weight.numel() and not weight.is_meta:
+                matrix = torch.atleast_2d(weight.detach()).flatten(0, -2)
+                edges = torch.cat([matrix[0], matrix[:, 0]]).view(torch.uint8)
+                checksum = zlib.crc32(edges.cpu().numpy().data, checksum)
+        return checksum
 
     def _current_engine(self) -> Engine:
         if self._engine and self._current_state() != self._state:
