@@ -280,6 +280,11 @@ class Forms:
 
     def _not_text(self, value: Any) -> ConstraintError:
         hole = self.subject.hole
+        if isinstance(value, list | tuple | set):
+            return ConstraintError(
+                f"{hole} is text, and {value!r:.100} is several values. "
+                f"For one of them, write `{hole} in` before one flat list, and not `==`."
+            )
         return ConstraintError(
             f"{hole} is text, and {value!r} is not. "
             f"Give the hole a type, as in [{hole}: {type(value).__name__}]."

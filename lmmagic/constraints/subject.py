@@ -12,11 +12,13 @@ from lmmagic.constraints.conditions import Predicate
 from lmmagic.constraints.hole_types import Typed
 from lmmagic.constraints.setting import Setting
 from lmmagic.errors import ConstraintError
+from lmmagic.language import slips
 from lmmagic.language.code import Expression, names_in
 from lmmagic.language.names import SPELLINGS
 
 # What Python raises for a text that is merely not what it expects, as int("a") does.
 REJECTIONS = (ValueError, LookupError, ArithmeticError)
+_SEVERAL = (list, tuple, set, dict, range)
 
 
 class Environment(Protocol):
@@ -71,6 +73,9 @@ class Subject:
         return None if is_own else SPELLINGS.get(name)
 
     def value(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Set([ast.Name(name) as inner]) if isinstance(self.value(inner), _SEVERAL):
+                raise ConstraintError(slips.of_braces(name))
         bound = self._bound(node)
         return self.environment.call(self.expression.part(node, tuple(bound)), *bound.values())
 
@@ -79,11 +84,17 @@ class Subject:
         function = self.expression.part(node, (self.hole, *bound))
 
         def test(text: str, tokens: int) -> bool | None:
+            value: Any = None
             try:
                 value = self.typed.value(text) if self.typed else functions.Counted.of(text, tokens)
                 return bool(self.environment.call(function, value, *bound.values()))
             except REJECTIONS:
                 return None
+            except AttributeError as error:
+                if error.obj is not value or not isinstance(value, str | list):
+                    raise
+                message = slips.of_attribute(self.hole, value, error.name or "")
+                raise ConstraintError(message, function.location) from None
 
         return Predicate(test)
 

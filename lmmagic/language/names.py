@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from weakref import WeakKeyDictionary
 
 from lmmagic.errors import QuerySyntaxError, did_you_mean
+from lmmagic.language import slips
 from lmmagic.language.code import Expression, names_in
 from lmmagic.language.program import Distribution, HoleSpec, Prompt
 
@@ -73,8 +75,12 @@ def check_condition(condition: Expression) -> None:
     error = condition.source.error
     for node in ast.walk(condition.node):
         match node:
-            case ast.BoolOp(ast.Or(), [*_, ast.Compare(), ast.Constant(str(text)) as last]) if text:
-                raise error(f'`or {text!r}` is always true. Write X in ["one", "another"].', last)
+            case ast.BoolOp(ast.Or(), parts) if bare := _bare_after_comparison(parts):
+                fix = "Write X in [one, another]."
+                raise error(f"`or {ast.unparse(bare)}` is always true. {fix}", bare)
+            case ast.BoolOp(_, [ast.Constant(str()) as text, *_, ast.Compare(ast.Constant())]):
+                fix = 'Write each test whole, as in "a" in X and "b" in X.'
+                raise error(f"{ast.unparse(text)} alone is always true. {fix}", text)
             case ast.Compare(_, [ast.Is() | ast.IsNot()], [ast.Constant(str())]):
                 raise error("Compare texts with == or !=, and not with `is`.", node)
             case ast.Call(
@@ -89,6 +95,13 @@ def check_condition(condition: Expression) -> None:
                 )
             ):
                 raise error(f"Compare its length: len({ast.unparse(call)}).", call)
+
+
+def _bare_after_comparison(parts: Sequence[ast.expr]) -> ast.Constant | None:
+    pairs = itertools.pairwise(parts)
+    after = (part for before, part in pairs if isinstance(before, ast.Compare))
+    constants = (part for part in after if isinstance(part, ast.Constant) and part.value)
+    return next((one for one in constants if one.value is not True), None)
 
 
 def _no_such_hole(name: str, holes: Collection[str]) -> str:
@@ -117,6 +130,12 @@ def _check_where(
                 name in holes
             ):
                 raise error(f"Outside its string, a hole is plain {name}.", node)
+            case ast.Compare(
+                ast.Name() | ast.Call(ast.Name("len")) as left,
+                [operator],
+                [ast.Set([ast.Name(name)]) as braces],
+            ) if names_in(left) & holes and isinstance(operator, _ORDERINGS):
+                raise error(slips.of_braces(name), braces)
             case ast.Compare(ast.Constant(name), [ast.In() | ast.Eq()], [other]) if (
                 name in holes and isinstance(other, ast.List | ast.Constant)
             ):
@@ -156,6 +175,9 @@ def _check_distribution(
     name, values = distribution.variable, distribution.values
     if name not in (known := {hole.name for hole in holes}):
         raise QuerySyntaxError(_no_such_hole(name, known), values.location)
+    match values.node:
+        case ast.Set([ast.Name(listed)]):
+            raise QuerySyntaxError(slips.of_braces(listed), values.location)
     for clause in filter(None, [where, *(prompt.where for prompt in prompts)]):
         if name in clause.names:
             message = f"[{name}] takes a value of its distribution, so no where can name it."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 
 from lmmagic.errors import warn_user
 from lmmagic.language import names, sections
@@ -72,7 +72,7 @@ def _program(source: Source) -> Program:
         inputs=found.inputs(holes),
         assigned=frozenset(found.bound.keys() | decorated),
         inserted=frozenset(p.expression.text for p in parts_written if isinstance(p, Placeholder)),
-        late_placeholders=frozenset(_late_placeholders(builder, found.bound)),
+        late_placeholders=frozenset(_late_placeholders(builder)),
         names=frozenset().union(*map(names_in, builder.trees)),
         made_from=dict(builder.made_from),
     )
@@ -95,17 +95,15 @@ def _require_holes_before_checks(builder: Builder, assigned: Collection[str]) ->
                 raise builder.source.error(message, check.condition.node)
 
 
-def _late_placeholders(builder: Builder, assigned: Iterable[str]) -> Iterator[Placeholder]:
-    """Before its string, such a hole has no value but what an earlier run left in the notebook."""
-    known = set(assigned)
+def _late_placeholders(builder: Builder) -> Iterator[Placeholder]:
+    """Those that read a hole to their left, and so must wait for its value."""
     for prompt, _ in builder.prompts:
-        new = set()
+        holes = set()
         for part in prompt.parts:
-            if isinstance(part, HoleSpec) and part.name not in known:
-                new.add(part.name)
-            elif isinstance(part, Placeholder) and part.expression.names & new:
+            if isinstance(part, HoleSpec):
+                holes.add(part.name)
+            elif isinstance(part, Placeholder) and part.expression.names & holes:
                 yield part
-        known |= new
 
 
 def _decoder_arguments(builder: Builder, decoder: Line) -> dict[str, Expression]:

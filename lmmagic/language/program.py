@@ -152,7 +152,7 @@ class Program:
     inputs: Mapping[str, ast.Name]  # read before it assigns them, if it does; at their first use
     assigned: frozenset[str]  # by its Python, or by a decorator
     inserted: frozenset[str]  # the placeholders' expressions
-    late_placeholders: frozenset[Placeholder]  # they read a hole that their own string introduces
+    late_placeholders: frozenset[Placeholder]  # they read an earlier hole of their own string
     names: frozenset[str]  # all that it reads
     made_from: Mapping[str, set[str]]  # for each name that its Python changes, those read for that
 

@@ -32,6 +32,10 @@ def split(source: Source) -> Sections:
     sections = Sections()
     for index, line in enumerate(lines):
         if length := _decoder_length(source, line, itertools.islice(lines, index)):
+            is_last = index == len(lines) - 1 and length == len(line)
+            if is_last and any(other[0].is_string for other in lines[:index]):
+                message = "The decoder must come before every prompt string. Move this line up."
+                raise source.error(message, line[0].start)
             sections.prologue, sections.decoder = lines[:index], line[:length]
             lines = _without_first(lines[index:], length)
             break

@@ -22,6 +22,10 @@ _CAUSES = [
     (r"%%", "A cell has one magic, on its first line. Put this one in a cell of its own."),
     (r"[%!]\w", "A line magic or a shell command needs a cell of its own."),
     (r"//|/\*|--", "A note begins with #."),
+    (
+        r".*\b(where|and) distribution\b",
+        "A distribution stands in place of where, and alone: distribution X in [...].",
+    ),
     (r"(and|or)\b", "A where ends with its line. End the line above with \\ to go on here."),
     (r"(Assert|Suggest|ASSERT|SUGGEST)\s+[^(\s]", "Write assert and suggest in lower case."),
     (r"su[gj]+e?s+t\w*(?<!suggest)\s+\w", "There is no such keyword. Did you mean suggest?"),
@@ -117,6 +121,20 @@ def of_unknown_name(name: str, known: Collection[str], is_placeholder: bool) -> 
     if hint := f" Did you mean {usual}?" if usual else did_you_mean(name, known):
         return f"{hint} If not, define it first."
     return " Define or import it first, or put it in quotes if it is text."
+
+
+def of_braces(name: str) -> str:
+    return f"Braces insert a variable only inside a prompt's string. Here write plain {name}."
+
+
+def of_attribute(hole: str, value: object, name: str) -> str:
+    """For a method of another language's strings and lists."""
+    usual = {"length": "len({})", "size": "len({})", "len": "len({})", "trim": "{}.strip()"}
+    usual |= dict.fromkeys(("contains", "includes"), '"..." in {}')
+    hint = (
+        f" Write {usual[name].format(hole)}." if name in usual else did_you_mean(name, dir(value))
+    )
+    return f"{hole} is {'text' if isinstance(value, str) else 'a list'}, and has no .{name}.{hint}"
 
 
 def misspelt_role(role: str) -> str:

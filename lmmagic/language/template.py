@@ -18,6 +18,7 @@ _SPECIAL = re.compile(r"\[\[|\]\]|\{\{|\}\}|\[|\{")
 _ROLE = re.compile(r"\{\s*:\s*(\w+)\s*\}")
 _DECORATOR = re.compile(r"\s*@\s*([^\W\d][\w.]*)")
 _NAME = re.compile(r"\s*([^\W\d]\w*)\s*(:|\])")
+_LOOKUP = re.compile(r"([^\W\d]\w*(\[[^][]+\]|\([^()]*\)|\.\w+)+)\]")
 _QUOTED = re.compile(
     r"""(?s)'''(?:\\.|[^\\])*?'''|"{3}(?:\\.|[^\\])*?"{3}|'(?:\\.|[^\\'])*'|"(?:\\.|[^\\"])*\""""
 )
@@ -98,6 +99,8 @@ class _TemplateParser:
             decorators.append(self._expression(decorator.start(1), position, _HOLE_HELP))
         name = _NAME.match(self.text, position)
         if not name or keyword.iskeyword(name[1]) or not name[1].isidentifier():
+            if lookup := _LOOKUP.match(self.text, position):
+                raise self._error(f"To insert a value, use braces: {{{lookup[1]}}}. {_HOLE_HELP}")
             raise self._error(_HOLE_HELP)
         annotation, position = None, name.end()
         if name[2] == ":":

@@ -87,8 +87,9 @@ def test_inserted_text_is_never_parsed():
     assert (result.prompt, result.variables) == ("Read {k} [Z] ok", {"A": "ok"})
 
 
-def test_placeholders_are_evaluated_before_the_holes_of_their_string():
-    assert prompt('A = "old"\n"[A] {A}" where A == "new"\n" {A}"') == "new old new"
+def test_a_placeholder_reads_the_hole_to_its_left():
+    assert prompt('A = "old"\n"{A} [A] {A}" where A == "new"\n" {A}"') == "old new new new"
+    assert prompt('"[A]" where A == "a"\n" [A] {A}" where A == "b"') == "a b b"
 
 
 def test_an_annotation_may_hold_brackets():
