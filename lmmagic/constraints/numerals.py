@@ -50,9 +50,11 @@ _SUFFIXED = rf"-?({CURRENCY}{_DIGITS}(\.[0-9]{{1,3}})?{_SUFFIX}|{_DIGITS}(\.[0-9
 _WHOLE = (
     rf"{_SIGN}({_LONG_DIGITS}|{_COMMAS}|{_SPACES}|{_POINTS}|{_SCALED}|[1-9][eE]\+?[0-9]{{1,2}})"
 )
+_FRACTION = r"( [1-9]\x2f[1-9][0-9]?| ?[¼½¾⅓⅔⅛])"  # after a whole number
 _WITH_POINT = (
     f"{_SIGN}(({_DIGITS}|{_COMMAS}|{_SPACES})({DECIMALS})?|{_POINTS}|{_SCALED}"
-    f"|{_POINTS},[0-9]{{1,2}}|{_DIGITS}({DECIMALS})?({EXPONENT}|{_POWER}))"
+    f"|{_POINTS},[0-9]{{1,2}}|{_DIGITS}({DECIMALS})?({EXPONENT}|{_POWER})"
+    f"|{_DIGITS}{_FRACTION}|[¼½¾⅓⅔⅛])"
 )
 _WITH_COMMA = f"{_SIGN}({_DIGITS}|{_POINTS}|{_SPACES}),[0-9]{{1,10}}"
 _REAL = (
@@ -64,7 +66,7 @@ _STANDARD = r"-?(0|[1-9][0-9]*)(\.[0-9]+)?"
 _BEYOND_STANDARD = r"/([^0-9.]|\.[0-9]{3}[.,]|\.[0-9]+[^0-9.,])(?s:.*)/"
 _CANDIDATE = re.compile(
     rf"(?<![\w.,])[-−]?{CURRENCY}?\.?[0-9]+([.,'’/\u00a0\u2009\u202f][0-9]+| [0-9]{{3}}\b)*"
-    rf"({EXPONENT}|{_POWER}|{_SCALE}|{_SUFFIX}\b)?"
+    rf"({EXPONENT}|{_POWER}|{_SCALE}|{_SUFFIX}\b|{_FRACTION})?"
 )
 _COPIED = 200  # spellings, the last in the prompt
 SMALL = 1000  # below it, no number has separators
@@ -123,7 +125,8 @@ class Numeral(Spelt):
 
     def _values(self, text: str) -> list[Decimal]:
         """The number may also end before a separator: "4/5" is a rating as often as a fraction."""
-        plain = unicodedata.normalize("NFKC", re.sub("10(?=[⁻⁰¹²³⁴-⁹])", "10^", text))
+        spaced = re.sub("(?<=[0-9])(?=[¼½¾⅓⅔⅛])", " ", re.sub("10(?=[⁻⁰¹²³⁴-⁹])", "10^", text))
+        plain = unicodedata.normalize("NFKC", spaced).replace("⁄", "/")
         sign = "-" if re.match(f"{CURRENCY}?[-−]", plain) else ""
         body = re.sub(f"^{_SIGN}(?=[0-9.])", "", plain).replace("−", "-")
         body = re.sub(r" ?[x×*] ?10\^", "e", body)
@@ -133,10 +136,12 @@ class Numeral(Spelt):
             is_unit = re.search(f"(in|many) {scale[1]}", self.setting.text, re.IGNORECASE)
             meant = [f"{amount}e{_SCALES[scale[1]]}", *([amount] if is_unit else [])]
         elif suffix := re.search(f"{_SUFFIX}$", body):
-            amount, is_money = body[: suffix.start()], re.search(CURRENCY, text)
-            meant = [f"{amount}e{_SUFFIXES[suffix[0]]}", *([] if is_money else [amount])]
-        elif "/" in body:
-            meant = [str(int(head) / int(body.partition("/")[2])), head]
+            amount, may_be_kelvin = body[: suffix.start()], re.fullmatch("[-0-9.]+K", text)
+            meant = [f"{amount}e{_SUFFIXES[suffix[0]]}", *([amount] if may_be_kelvin else [])]
+        elif fraction := re.fullmatch("(?:([0-9]+) )?([0-9]+)/([0-9]+)", body):
+            whole, above, below = (int(part or 0) for part in fraction.groups())
+            may_be_rating = "/" in text and not fraction[1]
+            meant = [str(whole + above / below), *([head] if may_be_rating else [])]
         elif re.fullmatch("[0-9]+ [1-9][0-9]{2}", text.lstrip("-")):
             meant = [joined, *([] if self._has_decimal_comma else [head])]
         else:

@@ -54,6 +54,11 @@ def same(found, expected):
         (int, " 5 mill", 5),
         (int, " 1, 2, 3", 1),
         (int, " 7.00", 7),
+        (int, " 50k views", 50000),
+        (float, " 1 1/2 cups", 1.5),
+        (float, " -2¾", -2.75),
+        (float, " ½", 0.5),
+        (float, " 4 5 6", 4.0),
         (int, " 3. Then", 3),
         (int, " 1.250,00 €", 1250),
         (int, " 2,5 Mio. €", 2500000),
@@ -76,6 +81,11 @@ def same(found, expected):
         (dt.time, " 2:30 pm.", dt.time(14, 30)),
         (dt.time, " 12 a.m.", dt.time(0)),
         (dt.time, " noon", dt.time(12)),
+        (dt.time, " 3 o'clock.", dt.time(3)),
+        (dt.time, " 7 o'clock in the evening", dt.time(19)),
+        (dt.time, " 9:30 in the lobby", dt.time(9, 30)),
+        (dt.time, " 4:15 in the afternoon", dt.time(16, 15)),
+        (dt.time, " 15 Uhr", dt.time(15)),
         (dt.datetime, " March 3, 2026 at 2:30 PM", dt.datetime(2026, 3, 3, 14, 30)),
         (dt.datetime, " 2 pm on 3 March 2026", dt.datetime(2026, 3, 3, 14)),
     ],
@@ -97,6 +107,7 @@ def test_a_hole_alone(kind, wanted, expected):
         (float | str, '"$1,250.00"', "$1,250.00"),
         (float, "1.250,75", 1250.75),
         (int, "2.5 million", 2500000),
+        (float, "1 1/2", 1.5),
         (Annotated[float, pydantic.Field(ge=0, le=5000)], "$1,250.00", 1250.0),
         (dt.date, '"3 March 2026"', DAY),
         (dt.date | None, '"March 3, 2026"', DAY),
@@ -109,6 +120,15 @@ def test_a_hole_alone(kind, wanted, expected):
 )
 def test_within_json(kind, written, expected):
     assert same(value(record(kind), f'{{"x": {written}}}', text=written).x, expected)
+
+
+@pytest.mark.parametrize(
+    "written", ["5. März 2026", "5 mars 2026", "5 de marzo de 2026", "5 maart 2026"]
+)
+def test_a_month_in_the_prompts_language(written):
+    day = dt.date(2026, 3, 5)
+    assert value(dt.date, f" {written}", "X > DAY", text=written, DAY=DAY) == day
+    assert value(list[dt.datetime], f'["{written}, 14:30"]', text=written)[0].date() == day
 
 
 def test_a_quote_does_not_force_the_prompts_number():
@@ -146,7 +166,7 @@ def test_numbers_are_finite(wanted):
         (float, " 1.250", " 1.250", 1.25),
         (int, " 1.250", " 1250", 1250),
         (float, " 3/4", " 0.75", 0.75),
-        (int, " 50k", " 50000", 50000),
+        (int, " 50K", " 50000", 50000),
         (int, " 7.50", " 7", 7),
         (int, " 7.50", " 8", 8),
         (list[int], "[7.5]", " [8]", [8]),
@@ -284,6 +304,7 @@ def spellings(chance):
     amount = Decimal(chance.randrange(10 ** chance.randint(3, 11))) / 100
     for form in ("{:,.2f}", "${:,.2f}", "{:.2f}"):
         yield chance.choice([(float, float(amount)), (Decimal, amount)]), form.format(amount)
+    yield (Decimal, amount + 1000), f"{amount + 1000:,.2f}".translate(str.maketrans(",.", ".,"))
     whole = chance.randrange(-(10**9), 10**9)
     yield (int, whole), chance.choice(["{:,}", "{}"]).format(whole)
     tiny = float(f"{chance.random():.4f}e{chance.randint(-200, 200)}")
@@ -311,4 +332,4 @@ def test_every_value_in_the_ordinary_spellings(seed):
     for (kind, expected), text in spellings(chance):
         assert same(value(kind, f" {text}{chance.choice(['', '.', ', so', ' in all'])}"), expected)
         written = text if kind in (int, float, Decimal) else json.dumps(text)
-        assert same(value(dict[str, kind], f'{{"x": {written}}}')["x"], expected)
+        assert same(value(dict[str, kind], f'{{"x": {written}}}', text=text)["x"], expected)
