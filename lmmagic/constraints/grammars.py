@@ -106,7 +106,7 @@ class Json(Spelt, ContextFree):
 
     def closers(self, text: str, upcoming: str, patience: int) -> Sequence[str]:
         """Close lists and long strings. With no patience left, write the shortest of all."""
-        length = _open_string(text)
+        length = open_string(text)
         if not patience:
             return ['"'] if length else ["]", "}", "null", ",", ":", '"', "0"]
         if length > (2 if upcoming[:1].isalnum() else 1) * patience:
@@ -114,10 +114,10 @@ class Json(Spelt, ContextFree):
         if text[-10:].isdigit() and not length:
             return ["]", "}", ","]
         before, comma, _ = upcoming.partition(",")
-        return [f"{before}]"] if comma and not _open_string(text + before) else []
+        return [f"{before}]"] if comma and not open_string(text + before) else []
 
 
-def _open_string(text: str) -> int:
+def open_string(text: str) -> int:
     """The length of the JSON string within which the text ends, or 0."""
     strings = list(_JSON_STRING.finditer(text))
     return len(strings[-1][0]) if strings and not strings[-1][1] else 0

@@ -11,10 +11,12 @@ from lmmagic.decoding.cursor import Cursor
 from lmmagic.decoding.local import LocalWriter
 from lmmagic.decoding.recovery.candidates import best_candidate, first_valid
 from lmmagic.decoding.recovery.closing import close_within_budget, is_unfinished
+from lmmagic.decoding.recovery.evasions import without_evasion
 from lmmagic.decoding.recovery.excerpts import excerpt
 from lmmagic.decoding.recovery.loops import LOOPED
 from lmmagic.decoding.recovery.required_phrases import with_phrases
 from lmmagic.decoding.recovery.stops import past_stops
+from lmmagic.decoding.recovery.thoughts import ThoughtOpened, watching_for_thought
 from lmmagic.decoding.replay import replayed_or_found
 from lmmagic.decoding.scheduler import Task
 from lmmagic.decoding.served.chatted import ChatWriter
@@ -31,9 +33,12 @@ def fill(
 ) -> Task[Filled]:
     """Decode a valid value, or raise a ConstraintError."""
     try:
-        writer = writer_for(session, blank, watch)
+        watching = watching_for_thought(session.model.encoder, blank, watch)
+        writer = writer_for(session, blank, watching)
         with closing(writer):
             cursor = yield from replayed_or_found(writer, random, find_value)
+    except ThoughtOpened:
+        return (yield from fill(session, blank, random, watch))
     except ConstraintError as error:
         return (yield from fill(session, blank.after(error), random, watch))
     return writer.filled(cursor)
@@ -60,6 +65,7 @@ def token_writer(session: Session, blank: Blank, watch: Watch | None = None) -> 
 
 def find_value(writer: Writer, random: np.random.Generator) -> Task[Cursor]:
     first = yield from with_phrases(writer, writer.start, random)
+    first = yield from without_evasion(writer, first, random)
     first = (yield from excerpt(writer, first)) or first
     if first.verdict != "valid":
         first = yield from recover(writer, first, random)

@@ -136,6 +136,22 @@ class ChatTemplate:
             return None
         return ThoughtMarkup(opening[len(prompt) :], closing, ["", *TAG.findall(opening)][-1])
 
+    def learn_thought(self) -> bool:
+        """For a model that has opened a thought unasked. False if the user wants it so."""
+        if self._arguments.get("enable_thinking"):
+            return False
+        markup = ThoughtMarkup("<think>\n", "\n</think>\n\n", "<think>")
+        self._before_answer, self.thought = markup.opening + markup.closing, markup
+        return True
+
+    @cached_property
+    def plain_start(self) -> str:
+        """What stands for a start token before a prompt without roles.
+
+        Granite has none, and makes its first token an attention sink, whose meaning is lost.
+        """
+        return "\n" if "<|start_of_role|>" in self._generation_prompt else ""
+
     def thought_ends(self, special: Mapping[int, str]) -> list[int]:
         """No value can hold a special token, so one that ends a thought has to end a hole."""
         end = self.thought and self.thought.end

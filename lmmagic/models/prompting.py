@@ -73,6 +73,16 @@ class PromptEncoder:
         thought = self._template and self._template.thought
         return thought.end if thought else ""
 
+    def learns_thought(self, segments: Sequence[Segment]) -> bool:
+        """Told that the model opened a thought here, it closes that in each reply from now on."""
+        *earlier, last = self._prompt(segments).transcript.chat()
+        is_reply = bool(earlier) and last["role"] == "assistant" and not last["content"].strip()
+        return is_reply and self._template is not None and self._template.learn_thought()
+
+    def _plain_start(self, prompt: _Prompt) -> str:
+        is_bare = len(prompt.transcript.turns) == 1 and not prompt.escaped.startswith(("\n", "<|"))
+        return self._template.plain_start if self._template and is_bare else ""
+
     @property
     def takes_tools(self) -> bool:
         """Whether the chat template presents a "tools" segment in the model's own way."""
@@ -102,6 +112,8 @@ class PromptEncoder:
         is_chat = self.has_chat_template and len(old.transcript.turns) > 1
         if not is_chat and tokens[: len(self._start_tokens)] != self._start_tokens:
             tokens = self._start_tokens + tokens
+        if start := self._plain_start(old):
+            tokens = (*self.vocabulary.encode(start), *tokens)
         return tokens or (self._empty_prompt_token,)
 
     def _prompt(self, segments: Sequence[Segment]) -> _Prompt:

@@ -163,3 +163,16 @@ def test_a_change_of_case_may_change_the_length(word, where):
 def test_a_grammar_without_an_end(lark):
     with pytest.raises(lmmagic.ConstraintError):
         holes('"[X: T]"', "random", T=lmmagic.Grammar(lark))
+
+
+def test_a_string_that_lacks_its_pattern_is_written_again_and_does_not_ramble():
+    schema = {"type": "array", "items": {"type": "string", "pattern": "tea|milk"}}
+
+    def prefer(text):
+        said = text.partition("A:")[2]
+        wishes = {'["coffee"]': 20.0, '["milk"]': 10.0}
+        return {w[len(said) :][:1] or None: n for w, n in wishes.items() if w.startswith(said)}
+
+    result = lmmagic.run('"A:[X: T]"', model=Toy(prefer), T=schema)
+    assert result.X == ["milk"] and "'coffee' lacked its pattern" in result.holes[0].notes[0]
+    assert value(schema, '["green tea"]') == ["green tea"]

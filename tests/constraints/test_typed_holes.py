@@ -176,3 +176,21 @@ def test_a_grammar_is_closed_within_its_budget(decoder):
 def test_a_type_that_cannot_be_decoded_is_named(annotation, message):
     with pytest.raises(lmmagic.ConstraintError, match=message):
         typed(annotation, "")
+
+
+@pytest.mark.parametrize(
+    ("kind", "wishes", "expected"),
+    [
+        (list[str], [' ["fig"]', " [ ]", " fig, plum"], ["fig"]),
+        (list[int], [" [4]", " []", " 4, 5"], [4]),
+        (dict[str, int], [' {"a": 1}', " { }", " a is 1"], {"a": 1}),
+        (list[str], [' ["fig"]', " []"], []),
+        (list[str], [' ["fig"]', " []", " none"], []),
+    ],
+)
+def test_a_list_is_empty_only_if_the_model_meant_that(kind, wishes, expected):
+    def prefer(text):
+        said, ranked = text.partition("Q:")[2], enumerate(wishes, 2)
+        return {w[len(said) :] or None: 5.0 * rank for rank, w in ranked if w.startswith(said)}
+
+    assert expected == lmmagic.run('"Q:[X: T]"', model=Toy(prefer, [" none"]), T=kind).X

@@ -21,7 +21,7 @@ from tests.support.chat_templates import (
     chat_encoder,
     chat_tokenizer,
 )
-from tests.support.toys import SMALL, TOKENIZER_KINDS, scripted, tiny_network
+from tests.support.toys import SMALL, TOKENIZER_KINDS, Toy, scripted, tiny_network
 
 SYSTEM, USER, ASSISTANT, TOOL = (Text("role", r) for r in ("system", "user", "assistant", "tool"))
 ASKED = (USER, Text("template", "Hi"), ASSISTANT)
@@ -276,3 +276,47 @@ def test_the_work_for_a_hole_does_not_grow_with_the_prompt(turn):
         encoder.encode(segments)
         totals.append(sum(work))
     assert totals[149] - totals[129] <= 1.05 * (totals[69] - totals[49])
+
+
+def toy_with(template, toy):
+    template = from_jinja(template, "", "")
+    toy.encoder = PromptEncoder(toy.vocabulary, lambda t: toy.encode(t.encode()), (), template, 0)
+    return toy
+
+
+def test_granite_s_first_word_is_not_its_first_token():
+    toy = toy_with(TEMPLATES["trims"].replace("<|start|>", "<|start_of_role|>"), scripted("is 3"))
+    assert lmmagic.run('"Pi is[X]"', model=toy).prompt == "Pi is 3"
+    assert toy.prompts[0].startswith("\nPi i")
+    assert toy.text(toy.encoder.encode(ASKED)).startswith("<|start_of_role|>")
+
+
+PHI = (  # as Phi-4-mini-reasoning's, it knows nothing of thoughts
+    "<|system|>Your name is Phi.<|end|>"
+    "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}<|end|>{% endfor %}"
+    "{{ '<|assistant|>' if add_generation_prompt }}"
+)
+
+
+def phi():
+    def prefer(text):
+        said = text.rpartition("<|assistant|>")[2]
+        _, closed, answer = said.partition("</think>\n\n")
+        rest = "42"[len(answer) :] if closed else "<think>\nHm, 7.\n</think>\n\n"[len(said) :]
+        return {rest[:1] or None: 20.0}
+
+    return toy_with(PHI, Toy(prefer))
+
+
+@pytest.mark.parametrize(("hole", "expected"), [("[X]", "42"), ("[X: int]", 42)])
+def test_a_thought_that_the_template_does_not_show_stays_out_of_the_hole(hole, expected):
+    query = lmmagic.query(f'"{{:user}}{{question}}{{:assistant}}{hole}"', model=phi())
+    for result in query.map([{"question": "a"}, {"question": "b"}], progress=False):
+        assert expected == result.X
+        assert result.prompt.endswith("<|assistant|><think>\n\n</think>\n\n42")
+    assert query(question="a", thinking=20).holes[0].thought.strip() == "Hm, 7."
+
+
+def test_a_thought_that_the_user_asks_for_is_left_alone():
+    result = lmmagic.run('"{:user}Use <think> tags.{:assistant}[X]"', model=phi())
+    assert result.X.startswith("<think>\nHm")

@@ -107,3 +107,27 @@ def test_vllm_stops_at_the_special_token_that_ends_a_thought(serve):
     lmmagic.run(FREE, model=server.url, thinking=4)
     assert server.asked[0]["prompt"].endswith("<|channel|>analysis<|message|>")
     assert server.asked[0]["stop_token_ids"] == toy.encode(b"<|end|>")
+
+
+@pytest.mark.parametrize(("name", "fingerprint"), [("toy", "fp_ollama"), ("ollama/toy", None)])
+def test_ollama_behind_a_proxy_reads_a_long_prompt_whole_or_fails(serve, name, fingerprint):
+    def answer(handler, body):
+        usage = {"prompt_tokens": min(len(body["messages"][0]["content"].split()), 4096)}
+        choices = [{"delta": {"content": "Yes"}, "finish_reason": "stop"}]
+        event = {"choices": choices, "usage": usage, "system_fingerprint": fingerprint}
+        return handler.stream([event]) if body.get("stream") else handler.send(200, event)
+
+    server, source = serve(owner="proxy", models=[name]), '"{:user}{text}{:assistant}[X]"'
+    server.fault = answer
+    with pytest.raises(ModelError, match="too short a context"):
+        holes(source, server.url, text="word " * 5000)
+    assert holes(source, server.url, text="word " * 4000)["X"] == "Yes"
+    before = len(server.asked)
+    assert holes(source, server.url, text="word")["X"] == "Yes" and len(server.asked) == before + 1
+
+
+@pytest.mark.parametrize("source", ['"Pi is[X]"', '"\\nPi is[X]"'])
+def test_a_server_gets_granite_s_line_break_once(serve, source):
+    server = serve(scripted("Pi is 3"))
+    server.template = TEMPLATES["trims"].replace("<|start|>", "<|start_of_role|>")
+    assert holes(source, server.url)["X"] == " 3" and server.asked[0]["prompt"] == "\nPi is"

@@ -41,7 +41,7 @@ class ServerEncoder(PromptEncoder):
 
     def encode(self, segments: Sequence[Segment], without_space: bool = False) -> tuple[int, ...]:
         """Empty if the server does not tokenise."""
-        escaped = self._prompt(segments).escaped
+        escaped = self._escaped(segments)
         text = self._defused(trimmed(escaped) if without_space else escaped)
         return tuple(self._prompt_tokens(text, self.is_chat(segments)) or ())
 
@@ -64,7 +64,11 @@ class ServerEncoder(PromptEncoder):
         return any(segment.kind == "role" for segment in segments)
 
     def sent(self, segments: Sequence[Segment]) -> str:
-        return self._defused(self._prompt(segments).escaped)
+        return self._defused(self._escaped(segments))
+
+    def _escaped(self, segments: Sequence[Segment]) -> str:
+        prompt = self._prompt(segments)
+        return self._plain_start(prompt) + prompt.escaped
 
     def messages(self, segments: Sequence[Segment]) -> list[Message]:
         chat = self._prompt(segments).transcript.chat()
