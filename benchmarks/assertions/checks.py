@@ -5,16 +5,7 @@ from __future__ import annotations
 import json
 import re
 
-import dspy
 from dspy.evaluate.metrics import f1_score
-
-_judge = dspy.Predict(
-    dspy.Signature("context, text, question -> yes: bool", "Answer the question about the text.")
-)
-
-
-def _judged(context: object, text: str, question: str) -> bool:
-    return bool(_judge(context=context, text=text, question=question).yes)
 
 
 def is_short(query: str) -> bool:
@@ -56,13 +47,7 @@ def fits_tweet(tweet: str) -> bool:
     return len(tweet) <= 280
 
 
-def is_faithful(text: str, context: list[str]) -> bool:
-    return _judged(context, text, "Is the text grounded in the context?")
-
-
-def is_engaging(tweet: str) -> bool:
-    return _judged("N/A", tweet, "Is the text a self-contained, engaging tweet?")
-
-
-def is_plausible(choices: str, question: str) -> bool:
-    return _judged(question, choices, "Are the wrong answer choices in the text plausible?")
+def has_four_choices(choices: str) -> bool:
+    """Whether the JSON holds four different values, none of them empty."""
+    values = json.loads(choices).values() if is_json(choices) else ()
+    return len({str(value).strip().lower() for value in values} - {""}) == 4

@@ -23,7 +23,7 @@ def _is_glued(tweet: str, answer: str) -> bool:
 
 def report(rows: Rows, reader: str, saved: Path) -> str:
     """Likelihoods are under `reader`, for each repaired tweet and the first attempt at it."""
-    wanted = ("TweetRepair", "Guided", "repaired")
+    wanted = ("TweetGen", "Guided", "repaired")
     repaired = [row for row in rows if (row["task"], row["strategy"], row["status"]) == wanted]
     if not repaired:
         return ""

@@ -15,13 +15,14 @@ from lmmagic.dspy import Asserted
 
 DEMOS = 2
 THRESHOLD = 0.6  # of the goal, for a run to become a demonstration
-UNCOMPILED = ("Vanilla", "Infer w/ Assert", "Guided", "Refine")
+UNCOMPILED = ("Vanilla", "Infer w/ Assert", "Guided")
 COMPILED = ("Compile", "Compile w/ Assert", "C+Infer w/ Assert")
+REFINE = "Refine"
 
 
 def program(strategy: str, task: type[Task], corpus: Corpus, train: list[Any], folder: Path) -> Any:
     plain, checked = task(corpus, checked=False), task(corpus, checked=True)
-    if strategy == "Refine":
+    if strategy == REFINE:
 
         def reward(inputs: dict[str, Any], output: Any) -> float:
             return statistics.fmean(plain.intrinsic(dspy.Example(**inputs), output).values())

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
-from benchmarks.assertions.strategies import COMPILED, UNCOMPILED
+from benchmarks.assertions.strategies import COMPILED, REFINE, UNCOMPILED
 from benchmarks.assertions.tasks import TASKS
 
-ORDER = [*UNCOMPILED[:2], *COMPILED, *UNCOMPILED[2:]]
+ORDER = [*UNCOMPILED, *COMPILED, REFINE]
 Rows = list[dict[str, Any]]
 
 
@@ -21,20 +21,19 @@ def render(rows: Rows) -> str:
 
 
 def _table(task: str, rows: Rows) -> Iterator[str]:
-    """Scores are percentages. Calls, tokens and seconds are for each question."""
+    """Scores are percentages. Calls and tokens are for each question."""
     if not rows:
         return
     metrics = list(rows[0]["scores"])
-    header = [task, "n", "demos", *metrics, "calls", "tokens", "seconds"]
+    header = [task, "n", "demos", *metrics, "calls", "tokens"]
     yield f"| {' | '.join(header)} |\n|---{'|--:' * (len(header) - 1)}|"
     for strategy in ORDER:
         if own := [row for row in rows if row["strategy"] == strategy]:
             scores = [f"{100 * fmean(row['scores'][name] for row in own):.0f}" for name in metrics]
-            calls, tokens, advice, seconds = (
-                fmean(row[key] for row in own)
-                for key in ("calls", "tokens", "advice tokens", "seconds")
+            calls, tokens, advice = (
+                fmean(row[key] for row in own) for key in ("calls", "tokens", "advice tokens")
             )
             generated = f"{tokens:.0f} ({tokens - advice:.0f})" if advice else f"{tokens:.0f}"
             cells = [strategy, len(own), own[0]["demos"], *scores, f"{calls:.1f}", generated]
-            yield f"| {' | '.join(map(str, cells))} | {seconds:.1f} |"
+            yield f"| {' | '.join(map(str, cells))} |"
     yield ""

@@ -1,4 +1,7 @@
-"""The tasks. With `checked` off, a task skips its assertions and the judges that they call."""
+"""The tasks. With `checked` off, a task skips its assertions.
+
+The paper's model-judged checks are left out, since a small judge says yes to nearly everything.
+"""
 
 from __future__ import annotations
 
@@ -92,14 +95,10 @@ class LongFormQA(Task):
         paragraph = self.write(context=context, question=question).paragraph
         if self.checked:
             Suggest(checks.has_citations(paragraph), "Cite every 1-2 sentences, as in 'text [1].'")
-            Suggest(checks.is_faithful(paragraph, context), "Stay faithful to the context.")
         return dspy.Prediction(paragraph=paragraph, context=context)
 
     def intrinsic(self, example: Any, output: Any) -> Scores:
-        return {
-            "citation format": checks.has_citations(output.paragraph),
-            "faithful*": checks.is_faithful(output.paragraph, output.context),
-        }
+        return {"citation format": checks.has_citations(output.paragraph)}
 
     def extrinsic(self, example: Any, output: Any, intrinsic: Scores) -> Scores:
         numbers = set(map(int, re.findall(r"\[(\d+)\]", output.paragraph)))
@@ -125,22 +124,22 @@ class QuizGen(Task):
         if self.checked:
             Suggest(checks.is_json(choices), 'Give JSON, with the keys "A", "B", "C" and "D".')
             Suggest(checks.offers(choices, answer), "Include the correct answer.")
-            Suggest(checks.is_plausible(choices, question), "Make the distractors plausible.")
+            Suggest(checks.has_four_choices(choices), "Give four different choices.")
         return dspy.Prediction(choices=choices)
 
     def intrinsic(self, example: Any, output: Any) -> Scores:
         return {
             "JSON": checks.is_json(output.choices),
             "has answer": checks.offers(output.choices, example.answer),
-            "plausible*": checks.is_plausible(output.choices, example.question),
+            "four choices": checks.has_four_choices(output.choices),
         }
 
     def extrinsic(self, example: Any, output: Any, intrinsic: Scores) -> Scores:
-        return {"validity*": _mean_if(intrinsic, "JSON", "has answer")}
+        return {"valid": all(intrinsic.values())}
 
 
-class TweetRepair(Task):
-    """TweetGen from the supporting sentences, with only the assertions that can be masked."""
+class TweetGen(Task):
+    """From the supporting sentences. All its assertions can be masked."""
 
     def build(self) -> None:
         self.write = _predict("context, question -> tweet", _TWEET)
@@ -164,30 +163,4 @@ class TweetRepair(Task):
         return {"valid": all(intrinsic.values())}
 
 
-class TweetGen(TweetRepair):
-    def forward(self, question: str, answer: str, facts: str) -> Any:
-        context = self.corpus.search(question, 2)
-        tweet = self.write(context=context, question=question).tweet
-        if self.checked:
-            Suggest(checks.has_no_hashtags(tweet), "Remove the hashtags.")
-            Suggest(checks.fits_tweet(tweet), "Keep it within 280 characters.")
-            Suggest(checks.has_answer(tweet, answer), "Include the correct answer.")
-            Suggest(checks.is_engaging(tweet), "Make it more engaging.")
-            Suggest(checks.is_faithful(tweet, context), "Stay faithful to the context.")
-        return dspy.Prediction(tweet=tweet, context=context)
-
-    def intrinsic(self, example: Any, output: Any) -> Scores:
-        return super().intrinsic(example, output) | {
-            "engaging*": checks.is_engaging(output.tweet),
-            "faithful*": checks.is_faithful(output.tweet, output.context),
-        }
-
-    def extrinsic(self, example: Any, output: Any, intrinsic: Scores) -> Scores:
-        return {"quality*": _mean_if(intrinsic, "length", "has answer")}
-
-
-def _mean_if(scores: Scores, *required: str) -> float:
-    return statistics.fmean(scores.values()) if all(scores[name] for name in required) else 0.0
-
-
-TASKS = {task.__name__: task for task in (TweetRepair, QuizGen, TweetGen, MultiHopQA, LongFormQA)}
+TASKS = {task.__name__: task for task in (TweetGen, QuizGen, LongFormQA, MultiHopQA)}

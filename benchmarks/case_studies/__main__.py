@@ -5,9 +5,7 @@ from __future__ import annotations
 import argparse
 import itertools
 import statistics
-import time
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +13,14 @@ import nbformat
 from IPython.core.interactiveshell import InteractiveShell
 
 import lmmagic
-from benchmarks.case_studies.baseline import Baseline
+from benchmarks.case_studies.baseline import Baseline, together
 from benchmarks.case_studies.tasks import STUDIES, Study, is_right
 from lmmagic.models.registry import DEFAULT_MODEL, unload
 from lmmagic.trace import Usage
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks" / "case-studies"
 COUNTS = ("decoder_calls", "model_queries", "billable_tokens", "computed_tokens")
+Inputs = Sequence[dict[str, Any]]
 
 
 def definitions(study: Study) -> dict[str, Any]:
@@ -34,61 +33,56 @@ def definitions(study: Study) -> dict[str, Any]:
     return shell.user_ns
 
 
-def means(answer: Callable[..., tuple[Any, Usage]], questions: list[Any]) -> list[float]:
-    rows = []
-    for inputs, expected in questions:
-        started = time.perf_counter()
-        given, usage = answer(**inputs)
-        counts = [getattr(usage, name) for name in COUNTS]
-        rows.append([is_right(given, expected), *counts, time.perf_counter() - started])
+def means(answers: list[tuple[Any, Usage]], expected: Sequence[str]) -> list[float]:
+    rows = [
+        [is_right(given, right), *(getattr(usage, name) for name in COUNTS)]
+        for (given, usage), right in zip(answers, expected, strict=True)
+    ]
     return [statistics.fmean(column) for column in zip(*rows, strict=True)]
 
 
-def with_lmmagic(query: Any, hole: str, model: Any, **inputs: Any) -> tuple[Any, Usage]:
-    result = query(model=model, **inputs)
-    return result.variables[hole], result.usage
-
-
-def with_baseline(baseline: Baseline, name: str, shared: Any, **inputs: Any) -> tuple[Any, Usage]:
-    baseline.usage = Usage()
-    return getattr(baseline, name)(shared, **inputs), baseline.usage
+def with_baseline(model: Any, name: str, shared: Any, inputs: Inputs) -> list[tuple[Any, Usage]]:
+    each = [Baseline(model) for _ in inputs]
+    steps = (getattr(one, name)(shared, **given) for one, given in zip(each, inputs, strict=True))
+    return list(zip(together(model, steps), (one.usage for one in each), strict=True))
 
 
 def row(title: str, engine: str, values: list[float], baseline: list[float] | None = None) -> str:
-    accuracy, calls, queries, billable, computed, seconds = values
+    accuracy, calls, queries, billable, computed = values
     cells = [f"{accuracy:.0%}", f"{calls:.1f}", f"{queries:.0f}", f"{billable:,.0f}"]
-    cells += [f"{computed:,.0f}", f"{seconds:.2f}"]
+    cells += [f"{computed:,.0f}"]
     if baseline:
         cells[3] += f" ({billable / baseline[3] - 1:+.0%})"
         cells[4] += f" ({baseline[4] / computed:.1f}x fewer)"
     return f"| {title} | {engine} | {' | '.join(cells)} |"
 
 
+def with_empty_cache(name: str) -> Any:
+    unload()
+    return lmmagic.model(name, device="cpu", cache_mb=1000)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--model", default=DEFAULT_MODEL)
-    parser.add_argument("--dtype", default="bfloat16")
-    parser.add_argument("--questions", type=int, default=20)
+    parser.add_argument("--questions", type=int, default=50)
     parser.add_argument("--studies", nargs="+", choices=STUDIES, default=list(STUDIES))
     arguments = parser.parse_args()
-    baseline = Baseline(arguments.model, arguments.dtype)
     titles = [name.replace("_", " ").capitalize() for name in COUNTS]
-    print(f"| Study | | Accuracy | {' | '.join(titles)} | Seconds |\n{'|---' * 8}|")
+    print(f"| Study | | Accuracy | {' | '.join(titles)} |\n|---|---|{'--:|' * 5}")
     for name in arguments.studies:
         study = STUDIES[name]
         shared = definitions(study)
-        questions = list(
-            itertools.islice(study.questions(arguments.data, shared), arguments.questions)
-        )
-        theirs = means(partial(with_baseline, baseline, name, shared), questions)
-        print(row(study.title, "baseline", theirs))
-        for label, inputs in study.variants.items():
-            unload()  # so that each row of the table starts with an empty cache
-            model = lmmagic.model(arguments.model, dtype=arguments.dtype, device="cpu")
-            ours = means(
-                partial(with_lmmagic, shared[name], study.answer, model, **inputs), questions
-            )
+        questions = itertools.islice(study.questions(arguments.data, shared), arguments.questions)
+        inputs, expected = zip(*questions, strict=True)
+        model = with_empty_cache(arguments.model)
+        theirs = means(with_baseline(model, name, shared, inputs), expected)
+        print(row(study.title, "baseline", theirs), flush=True)
+        for label, more in study.variants.items():
+            model = with_empty_cache(arguments.model)
+            batch = shared[name].map(list(inputs), progress=False, model=model, **more)
+            ours = means([(one.variables[study.answer], one.usage) for one in batch], expected)
             print(row("", label, ours, theirs), flush=True)
 
 
