@@ -16,6 +16,7 @@ from lmmagic.api.trials import Metric, Runnable, Trial, run_quietly, runnable
 from lmmagic.arguments import require_number
 from lmmagic.assertions.handlers import bypass
 from lmmagic.errors import OptionError
+from lmmagic.models.embedding import DEFAULT_EMBEDDER
 from lmmagic.reports import Compilation, ConsideredExample
 from lmmagic.tables.gold import Gold
 
@@ -42,6 +43,7 @@ def bootstrap(
     gold: Gold | None = None,
     threshold: float = 1.0,
     max_demos: int = 4,
+    embedder: str | None = DEFAULT_EMBEDDER,
     counterexamples: bool = True,
     teacher: Any = None,
     candidates: int = 0,
@@ -52,7 +54,8 @@ def bootstrap(
 ) -> Any:
     """A copy of a query or a DSPy module with demonstrations. Its `.compilation` says why.
 
-    With `gold`, which maps holes to columns, they are the labelled rows nearest to each input.
+    With `gold`, which maps holes to columns, they are the labelled rows nearest to each input,
+    by their spelling and by the sentence embeddings of `embedder`.
     Otherwise `teacher` is a model or DSPy LM that writes them. With `candidates`, that many sets
     are tried on `valset`, or else on the second half of `trainset`.
     """
@@ -66,7 +69,7 @@ def bootstrap(
             raise OptionError(
                 "With gold, every labelled row is kept: leave out metric, candidates and valset."
             )
-        return learn(program, trainset, gold, max_demos, teacher, seed)
+        return learn(program, trainset, gold, max_demos, embedder, teacher, seed)
     examples = runner.examples(trainset)
     held_out = [] if valset is None else runner.examples(valset)
     if candidates and valset is None:

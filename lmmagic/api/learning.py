@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import random
+import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,7 +21,8 @@ from lmmagic.decoding.scheduler import Task, drive, together
 from lmmagic.decoding.shaping import calibration, labels, turns
 from lmmagic.decoding.shaping.examples import Calibration, LabelledExamples, LabelledRun
 from lmmagic.decoding.shaping.instructions import MOST_OPTIONS
-from lmmagic.errors import OptionError, summary
+from lmmagic.errors import ModelError, OptionError, summary
+from lmmagic.models.embedding import mean_pooled
 from lmmagic.reports import Compilation, ConsideredExample
 from lmmagic.runtime.branch import Progress
 from lmmagic.tables.empty_cells import EmptyCell
@@ -30,6 +32,7 @@ from lmmagic.trace import Hole, Text
 _AT_ONCE = 8
 _MOST_CALIBRATED_ON = 48  # rows, each of which costs a run of the model
 _MOST_COMPARED_ON = 12
+_LEAST_EMBEDDED = 20  # rows: among fewer, there is too little to choose for a second model to pay
 _NO_LABEL = "It has no label."
 
 
@@ -43,7 +46,9 @@ class _Labelled:
     drafted: set[str] = field(default_factory=set)  # numbers, which the model would work out
 
 
-def learn(program: Any, rows: Any, gold: Gold, shots: int, teacher: Any, seed: int) -> Any:
+def learn(
+    program: Any, rows: Any, gold: Gold, shots: int, embedder: str | None, teacher: Any, seed: int
+) -> Any:
     runner = runnable(program)
     examples = runner.examples(
         rows, hidden=list(gold.values()) if isinstance(gold, Mapping) else ()
@@ -51,9 +56,10 @@ def learn(program: Any, rows: Any, gold: Gold, shots: int, teacher: Any, seed: i
     holes = program.program.holes if isinstance(program, Query) else runner.outputs
     expected = expected_values(gold, holes, [example.record for example in examples])
     labelled = [_Labelled(e, _by_hole(some)) for e, some in zip(examples, expected, strict=True)]
+    embedder = _loaded(embedder) if len(labelled) >= _LEAST_EMBEDDED else None
     if not isinstance(program, Query):
         rows = [{**one.example.inputs, **one.answers} for one in labelled if one.answers]
-        student = runner.labelled(rows, shots)  # type: ignore[attr-defined]
+        student = runner.labelled(rows, shots, embedder)  # type: ignore[attr-defined]
         return _reported(student, labelled, [bool(one.answers) for one in labelled], "")
     student = copy.copy(program)
     student.examples, student.demos = None, ()
@@ -63,7 +69,7 @@ def learn(program: Any, rows: Any, gold: Gold, shots: int, teacher: Any, seed: i
     if not usable:
         reason = next((one.objection for one in labelled if one.answers), _NO_LABEL)
         raise OptionError(f"No row can be an example. The first: {reason}")
-    taught = LabelledExamples(tuple(one.run for one in usable if one.run), shots)
+    taught = LabelledExamples(tuple(one.run for one in usable if one.run), shots, embedder=embedder)
     random.Random(seed).shuffle(usable)
     remark = ""
     if _drafts_are_better(student, taught, usable[:_MOST_COMPARED_ON]):
@@ -72,6 +78,14 @@ def learn(program: Any, rows: Any, gold: Gold, shots: int, teacher: Any, seed: i
     fitted = _calibrations(student, taught, usable)
     student.examples = replace(taught, calibrations=fitted)
     return _reported(student, labelled, [bool(one.run) for one in labelled], remark)
+
+
+def _loaded(embedder: str | None) -> str | None:
+    """At once, so that it does not fail in every row."""
+    try:
+        return embedder if embedder and mean_pooled(embedder) else None
+    except ModelError as error:
+        raise ModelError(f"{error}\nWith embedder=None, rows are compared without it.") from None
 
 
 def _by_hole(expected: Mapping[str, Any]) -> dict[str, Any]:
@@ -94,7 +108,7 @@ def _run(query: Query, row: _Labelled, teacher: Any) -> Task[None]:
             shape = shape_of(opened.constraint, with_predicates=False)
             if shape and labels.can_rank(progress.branch.run, shape.options):
                 row.options[opened.spec.name] = shape.options
-            elif shape and opened.reply and shape.kind in ("int", "float", "decimal"):
+            elif shape and opened.reply and shape.is_number:
                 row.drafted.add(opened.spec.name)
 
     execution = query.start((), row.example.inputs)
@@ -124,9 +138,9 @@ def _held_out(query: Query, examples: LabelledExamples, rows: Sequence[_Labelled
     student = copy.copy(query)
     student.examples = replace(examples, is_cross_validating=True)
     given, trials = [row.example for row in rows], list[Trial]()
-    with tqdm(
-        desc="Trying the examples", total=len(given), unit="row", delay=2, leave=False
-    ) as bar:
+    looks = {"unit": "row", "delay": 2, "leave": False}
+    # Jupyter shows stderr in red, even once it is empty.
+    with tqdm(desc="Trying the examples", total=len(given), file=sys.stdout, **looks) as bar:
         for start in range(0, len(given), _AT_ONCE):
             some = given[start : start + _AT_ONCE]
             trials += run_quietly(runnable(student), some, retries=0, handlers=[bypass], n=1)

@@ -33,6 +33,14 @@ class HoleShape:
     pattern: str = ""  # a regex, or a Lark grammar
     tools: tuple[dict[str, Any], ...] = ()  # each with its name, description and parameters
 
+    @property
+    def is_json(self) -> bool:
+        return self.kind in ("json", "call", "tools")
+
+    @property
+    def is_number(self) -> bool:
+        return self.kind in ("int", "float", "decimal")
+
 
 def shape_of(constraint: Constraint, with_predicates: bool = True) -> HoleShape | None:
     """None for free text. To list options, the program's own conditions are run on each."""

@@ -145,11 +145,14 @@ class ModuleProgram:
                 predictor.demos = given
         return student
 
-    def labelled(self, rows: Sequence[Mapping[str, Any]], shots: int) -> Module:
+    def labelled(
+        self, rows: Sequence[Mapping[str, Any]], shots: int, embedder: str | None
+    ) -> Module:
         """A copy in which each predictor has the rows that fit its fields."""
         student = with_settings(self._module.deepcopy())
         predictors = [p for p in student.predictors() if not isinstance(p, QueryModule)]
-        fitting = [(p, demos) for p in predictors if (demos := as_demos(p.signature, rows, shots))]
+        each = ((p, as_demos(p.signature, rows, shots, embedder)) for p in predictors)
+        fitting = [(predictor, demos) for predictor, demos in each if demos]
         if not fitting:
             raise OptionError(
                 "No predictor of this module reads an input of the rows and writes an output that "

@@ -1,4 +1,4 @@
-"""Sentence embeddings, for retrieval."""
+"""Sentence embeddings, for retrieval and for finding the nearest labelled rows."""
 
 from __future__ import annotations
 
@@ -43,6 +43,15 @@ def sentence_model(name: str) -> Any:
     folder = hub.embedder_folder(name)
     with loading("embedding model", name):
         return SentenceTransformer(folder, local_files_only=True)
+
+
+@cache
+def mean_pooled(name: str) -> Any:
+    from lmmagic.models.pytorch.pooled_encoder import MeanPooledEncoder
+
+    folder = hub.embedder_folder(name)
+    with loading("embedding model", name):
+        return MeanPooledEncoder(folder)
 
 
 def prompts_of(embedder: Any) -> Prompts:

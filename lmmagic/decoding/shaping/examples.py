@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmmagic.decoding.shaping import turns
-from lmmagic.decoding.shaping.similarity import TextIndex
+from lmmagic.decoding.shaping.similarity import TextIndex, index_of
 from lmmagic.trace import Segment, Text
 
 REASON = "the labelled rows that are nearest to this input"
@@ -42,6 +42,7 @@ class LabelledExamples:
     shots: int  # how many the model is shown
     calibrations: dict[str, Calibration] = field(default_factory=dict)  # by hole
     is_cross_validating: bool = False  # then an input is never its own example
+    embedder: str | None = None  # with none, rows are compared by their spelling alone
 
     def __getstate__(self) -> dict[str, object]:
         """Without the caches, so that a checkpoint's key is the same before and after use."""
@@ -49,6 +50,11 @@ class LabelledExamples:
 
     def teaches(self, hole: str) -> bool:
         return bool(self.shots) and hole in self._holes
+
+    def labelled(self, hole: str) -> tuple[tuple[str, str], ...]:
+        """Each row's input and its label for the hole."""
+        pairs = zip(self._texts, self.runs, strict=True)
+        return tuple((text, run.labels[hole]) for text, run in pairs if hole in run.labels)
 
     def shown_before(self, segments: tuple[Segment, ...], shots: int) -> tuple[Segment, ...]:
         """The prompt of a program's first hole, with examples.
@@ -58,7 +64,7 @@ class LabelledExamples:
         system, rest = turns.split_system(segments)
         head, tail = self._split(rest)
         similarities = self._similarities(rest)
-        nearest = [i for i in np.argsort(-similarities, kind="stable") if similarities[i] >= 0]
+        nearest = [i for i in np.argsort(-similarities, kind="stable") if similarities[i] > -np.inf]
         roles = [s.text for s in head if s.kind == "role"]
         is_chat = roles[-1:] != ["assistant"] and any(
             s.kind == "role" for s in self.runs[0].segments
@@ -82,7 +88,8 @@ class LabelledExamples:
         found = np.zeros((2, len(options)))
         similarities = self._similarities(turns.split_system(tuple(segments))[1])
         for run, similarity in zip(self.runs, similarities, strict=True):
-            if similarity >= 0 and (index := position.get(run.labels.get(hole, ""))) is not None:
+            index = position.get(run.labels.get(hole, ""))
+            if index is not None and similarity > -np.inf:
                 found[:, index] += similarity, 1
         return found
 
@@ -96,7 +103,7 @@ class LabelledExamples:
 
     @cached_property
     def _index(self) -> TextIndex:
-        return TextIndex(self._texts)
+        return index_of(tuple(self._texts), self.embedder)
 
     @cached_property
     def _constants(self) -> set[str]:
@@ -110,10 +117,10 @@ class LabelledExamples:
         return "\n".join(text for text in texts if text not in self._constants)
 
     def _similarities(self, segments: Sequence[Segment]) -> NDArray[np.float64]:
-        """Negative for an example that is held out."""
+        """Minus infinity for an example that is held out."""
         found = self._index.similarities(text := self._input(segments))
         if self.is_cross_validating:
-            found[[own == text for own in self._texts]] = -1
+            found[[own == text for own in self._texts]] = -np.inf
         return found
 
     @cached_property

@@ -24,7 +24,7 @@ LEAST_LOG_SHARE = -12.0  # below it, differences between options say nothing
 # Any one of them sways the model in its own way.
 _EMPTY_INPUTS = tuple(Text("inserted", t) for t in ("N/A", "Some text.", "This is an example."))
 # Dividing by the whole bias overcorrects, since some of it is the labels' true frequency.
-_BIAS_POWER, _LEAST_LOG_BIAS = 0.5, -8.0
+_BIAS_POWER, LEAST_LOG_BIAS = 0.5, -8.0
 _LIKENESS_WEIGHT = 40.0  # when the model has no idea; none when it is sure
 _SURE_TO_BE_SCORED = 3  # of the options that are most like the input
 _SYNONYMS = {"true": ("Yes", "yes"), "false": ("No", "no")}
@@ -53,7 +53,9 @@ def rank(
     alike = np.zeros(len(options))
     if calibration or is_alike_helpful:
         alike = likeness(blank.own_segments, hole, options, examples)
-    needed = {int(i) for i in np.argsort(-alike)[:_SURE_TO_BE_SCORED] if alike[i] and not is_few}
+    needed = {
+        int(i) for i in np.argsort(-alike)[:_SURE_TO_BE_SCORED] if alike[i] > 0 and not is_few
+    }
     tasks = [score_options(session, blank.segments, spelt, None if is_exact else needed)]
     is_biased = is_few and not (is_taught or has_thought or are_letters)
     for empty in _without_input(blank, options) if is_biased else ():
@@ -66,7 +68,7 @@ def rank(
             scores += [calibration.biases.get(option.strip(), 0.0) for option in options]
             return Ranked(normalised(scores + calibration.likeness_weight * alike), (_FITTED,))
         if bias:
-            correction = _BIAS_POWER * np.maximum(np.mean(bias, 0), _LEAST_LOG_BIAS)
+            correction = _BIAS_POWER * np.maximum(np.mean(bias, 0), LEAST_LOG_BIAS)
             return Ranked(normalised(scores - correction), (_DEBIASED,))
         if alike.any():
             doubt = 1 - np.exp(scores.max())
@@ -107,7 +109,8 @@ def likeness(
     """The input's cosine to each option's centroid: that of its name and of its examples."""
     text = "\n".join(segment.text for segment in _inputs(segments, options))
     total, count = examples.likeness(segments, hole, options) if examples else (0.0, 0.0)
-    found: Scores = (index_of(tuple(options)).similarities(text) + total) / np.sqrt(1 + count)
+    names = index_of(tuple(options), examples.embedder if examples else None)
+    found: Scores = (names.similarities(text) + total) / np.sqrt(1 + count)
     return found
 
 
