@@ -91,7 +91,7 @@ class Copied(Spelt):
         if standard != standard.strip() or not regex.search(_WORD, standard):
             return ()
         for source in sorted(self.sources, key=len, reverse=True):
-            edges, start = _edges(source), -1
+            edges, start = word_edges(source), -1
             while (start := source.find(standard, start + 1)) >= 0:
                 if start in edges and start + len(standard) in edges:
                     return (Excerpt(source, start, start + len(standard)),)
@@ -99,7 +99,7 @@ class Copied(Spelt):
 
 
 @lru_cache(64)
-def _edges(source: str) -> frozenset[int]:
+def word_edges(source: str) -> frozenset[int]:
     return frozenset(itertools.accumulate(map(len, _PIECE.findall(source)), initial=0))
 
 

@@ -94,6 +94,40 @@ def test_a_record_is_gathered_from_columns_as_pandas_reads_them():
     assert '{"tag": "7", "age": 4}' in prompt and '{"tag": "9"}' in prompt
 
 
+def test_labelled_records_decide_a_key_that_the_model_cannot():
+    keys = ("origin", "target")
+    trip = pydantic.create_model("Trip", **dict.fromkeys(keys, (str | None, None)))
+    toy = replier(lambda _: {"{}": 1} | {f'{{"{key}": "Nice"}}': 1e-4 for key in keys})
+    rows = [
+        {"text": f"{word} {city}", "trip": {key: city}}
+        for word, key in zip(("from", "to"), keys, strict=True)
+        for city in ("Oslo", "Bern", "Lima")
+    ]
+    source = lmmagic.parse('"{:user}{text}{:assistant}[Y: Trip]"')
+    query = lmmagic.Query(source, {"Trip": trip}, {"model": toy})
+    better = lmmagic.bootstrap(query, rows, gold={"Y": "trip"})
+    assert trip(origin="Nice") == better(text="from Nice").Y
+    assert trip(target="Nice") == better(text="to Nice").Y
+
+
+def test_among_many_rows_the_nearest_are_those_that_mean_the_same(tmp_path):
+    texts = [f"page {number} of the book" for number in range(19)] + ["the puppy barked"]
+    rows = pd.DataFrame({"text": texts, "animal": ["cat"] * 19 + ["dog"]})
+    better, by_spelling = (
+        learnt(rows=rows, max_demos=1),
+        learnt(rows=rows, max_demos=1, embedder=None),
+    )
+    better.save(tmp_path / "better.json")
+    loaded = lmmagic.query(SOURCE, model=imitator()).load(tmp_path / "better.json")
+    shown = ["puppy" in one(text="woof of a dog").prompt for one in (better, loaded, by_spelling)]
+    assert shown == [True, True, False]
+
+
+def test_an_embedder_that_cannot_be_loaded_is_named_at_once(tmp_path):
+    with pytest.raises(lmmagic.ModelError, match=r"embedder=None"):
+        learnt(rows=pd.concat([ROWS] * 3), embedder=str(tmp_path))
+
+
 def test_examples_give_way_where_working_it_out_does_better():
     def wishes(request):
         total = sum(map(int, re.findall(r"\d+", request.rpartition("((user))")[2])))

@@ -208,8 +208,8 @@ class TestRecords:
 
     def test_the_model_is_told_the_fields_and_their_descriptions(self):
         (told,) = added(self.extracted([({}, 1)]))
-        assert '"city": string or null, ' in told and '"first" or "economy" or null' in told
-        assert "city: Where it ends" in told and "title" not in told
+        assert '"city": string or null /* Where it ends */, ' in told
+        assert "title" not in told and '"first" or "economy" or null' in told
 
     @pytest.mark.parametrize(
         ("meal", "chance", "kept"),
@@ -251,6 +251,67 @@ class TestRecords:
     def test_a_value_that_a_clause_needs_is_not_left_out(self):
         replies = [({"city": "Lyon", "meal": "N/A"}, 1)]
         assert self.extracted(replies, source=f"{self.SOURCE} where Y.meal").Y.meal == "N/A"
+
+
+class TestSlots:
+    """The toy skips keys in a whole record, but knows what each key and each phrase is."""
+
+    TEXT = "Vegan food to Saint Malo, please"
+
+    def slots(self, whole, copies, names, text=TEXT, kind=str, rest="", **options):
+        def wishes(request):
+            if "Phrase: " in request:
+                phrase = request.rpartition("Phrase: ")[2].strip()
+                return {f"Label: {k}": 20 if names.get(phrase) == k else 1 for k in copies}
+            alone = {json.dumps({k: v}): 1e-4 * p for k in copies for v, p in copies[k].items()}
+            return {json.dumps({"id": 1, **whole}): 1, **alone}
+
+        fields = dict.fromkeys(copies, (kind | None, None))
+        record = pydantic.create_model("T", id=(int, ...), **fields)
+        self.toy, memory = replier(wishes), {}
+        self.toy.memory = lambda: memory
+        return run(TestRecords.SOURCE + rest, self.toy, text, Trip=record, **options)
+
+    @pytest.mark.parametrize("kind", [str, lmmagic.Span])
+    def test_a_key_that_the_model_skipped_gets_its_phrase_as_the_text_spells_it(self, kind):
+        copies = {"city": {"Saint Malo": 1}, "meal": {"vegan": 1}, "seat": {"12A": 1}}
+        result = self.slots({}, copies, {"Saint Malo": "city", "Vegan": "meal"}, kind=kind)
+        assert result.Y.model_dump(exclude_none=True) == {
+            "id": 1,
+            "city": "Saint Malo",
+            "meal": "Vegan",
+        }
+        assert "city ('Saint Malo')" in result.holes[0].notes[0]
+        assert len(result.holes[0].spans) == 2 * (kind is not str)
+
+    def test_a_phrase_moves_to_the_key_that_the_model_names_for_it(self):
+        copies = {"airline": {"Saint Malo": 1}, "city": {"Saint Malo": 1}}
+        result = self.slots({"airline": "Saint Malo"}, copies, {"Saint Malo": "city"})
+        assert (result.Y.airline, result.Y.city) == (None, "Saint Malo")
+
+    def test_part_of_a_word_is_no_copy_and_doubt_lowers_the_confidence(self):
+        sure, doubtful = (
+            self.slots(
+                {}, {"city": {"Saint Malo": p, "Sain": 1 - p}, "x": {}}, {"Saint Malo": "city"}
+            )
+            for p in (0.99, 0.45)
+        )
+        assert sure.Y.city == doubtful.Y.city == "Saint Malo"
+        assert 0 < doubtful.holes[0].confidence < sure.holes[0].confidence < 1
+
+    def test_a_summary_stays(self):
+        summary = "Someone wants to eat plants at sea"
+        result = self.slots({"gist": summary}, {"gist": {"Vegan food": 1}}, {})
+        assert result.Y.gist == summary
+
+    def test_a_clause_can_refuse_what_was_found(self):
+        copies, names = {"city": {"Saint Malo": 1}}, {"Saint Malo": "city"}
+        assert self.slots({}, copies, names, rest=" where not Y.city").Y.city is None
+
+    def test_an_unchanged_cell_asks_nothing_again(self):
+        result = self.slots({}, {"city": {"Saint Malo": 1}, "x": {}}, {"Saint Malo": "city"})
+        again = run(TestRecords.SOURCE, self.toy, self.TEXT, Trip=type(result.Y))
+        assert (again.Y, again.usage.forward_passes) == (result.Y, 0)
 
 
 def weather(city: Literal["Oslo", "Lima"]):

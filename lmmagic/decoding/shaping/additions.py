@@ -49,13 +49,13 @@ class Reply:
 
     @property
     def is_number(self) -> bool:
-        return bool(self.shape and self.shape.kind in ("int", "float", "decimal"))
+        return bool(self.shape and self.shape.is_number)
 
     @property
     def is_drafted(self) -> bool:
         """Whether the model may first answer in its own way. Options and JSON need no draft."""
-        kind = self.shape and self.shape.kind
-        return kind not in (None, "options", "json", "call", "tools") and not self.is_taught
+        shape = self.shape
+        return bool(shape and shape.kind != "options" and not (shape.is_json or self.is_taught))
 
 
 def instructed(

@@ -43,7 +43,7 @@ def option_for(options: Sequence[str], gold: Any) -> str:
 
 
 def _text(gold: Any, shape: HoleShape | None) -> str:
-    if shape and shape.kind in ("json", "call", "tools") and shape.schema:
+    if shape and shape.is_json and shape.schema:
         value = _as_typed(plain(structure(gold)), shape.schema, shape.schema)
         return json.dumps(value, ensure_ascii=False, default=str)
     text = str(_as_typed(plain(gold), shape.schema, {}) if shape and shape.schema else plain(gold))

@@ -5,12 +5,14 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from textwrap import shorten
 from typing import Any
 
 from lmmagic.constraints.spans import MARK
-from lmmagic.decoding.shaping.instructions import branches
+from lmmagic.decoding.shaping.instructions import branches, resolved
 from lmmagic.trace import Step
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
@@ -19,9 +21,12 @@ _PLACEHOLDER = re.compile(
     r"|(not|no\b.*) (provided|specified|mentioned|available|given|stated|applicable)"
 )
 _LONGEST_COPY = 4  # words: a longer value that the text lacks is the model's own summary
+_LONGEST_SLOT = 8  # words: a longer one that the text has is a passage, and may hold other values
 _SURE = 0.75  # a value that the text lacks may be an inference, if the model is this sure of it
 _DOUBTFUL = 0.4  # and one that the text has is a guess, if the model is less sure than this
 _PART_OF_ANOTHER = 0.6  # or than this, where it lies within another value
+_LEFT_OUT = "Left out, since the text does not bear it out"
+_FOUND = "Asked about each optional key and each phrase alone, the model found"
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,42 +49,97 @@ class _Field:
         return self.is_plain and (self.may_be_null or not self.is_required)
 
 
-def grounded(
-    standard: str, steps: Sequence[Step], schema: Mapping[str, Any], source: str
-) -> tuple[str, str] | None:
-    """The JSON without its unsupported values and a note on them, or None if it has none."""
-    try:
-        value = json.loads(standard)
-    except ValueError:
-        return None
-    fields, source = list(_fields(value, schema, schema, _Written(steps))), _folded(source)
-    # Where nothing at all was copied, the record is no extraction.
-    is_extraction = any(_has(source, field.value) for field in fields)
-    gone = [f for f in fields if f.can_go and _is_unsupported(f, source, is_extraction)]
-    kept = [field for field in fields if field not in gone]
-    gone += [field for field in kept if field.can_go and _is_echo(field, kept, source)]
-    for field in gone:
-        if field.is_required:
-            field.record[field.key] = None
-        else:
-            del field.record[field.key]
-    listing = ", ".join(f"{field.key} ({field.value!r:.40})" for field in gone)
-    note = f"Left out what the text does not say: {listing}."
-    return (json.dumps(value, ensure_ascii=False), note) if gone else None
+class Record:
+    """JSON as the model wrote it."""
+
+    def __init__(
+        self, standard: str, steps: Sequence[Step], schema: Mapping[str, Any], source: str
+    ) -> None:
+        self._standard, self._steps, self._schema = standard, steps, schema
+        self._source = _folded(source)
+        self.value, fields = self._read()
+        self._own = {field.key: field for field in fields if field.record is self.value}
+        self._shape = resolved(schema, schema) if isinstance(self.value, dict) else {}
+        self.properties: dict[str, Any] = self._shape.get("properties", {})
+
+    def _read(self) -> tuple[Any, list[_Field]]:
+        value = json.loads(self._standard)
+        return value, list(_fields(value, self._schema, self._schema, _Written(self._steps)))
+
+    @cached_property
+    def slots(self) -> list[str]:
+        """The optional keys that take any string, unless the model filled them with prose."""
+        return [key for key in self.properties if self._is_slot(key)]
+
+    def _is_slot(self, key: str) -> bool:
+        ways = list(branches(self.properties[key], self._schema))
+        types = {way.get("type") for way in ways}
+        is_optional = "null" in types or key not in self._shape.get("required", ())
+        value = self.value.get(key)
+        if isinstance(value, str):
+            is_copy = _has(self._source, value)
+            is_prose = len(value.split()) > _LONGEST_SLOT if is_copy else not _is_short(value)
+            if is_prose or json.dumps(value, ensure_ascii=False) != f'"{value}"':
+                return False  # nor does the search for copies read escapes
+        return is_optional and types - {"null"} == {"string"} and _is_plain(ways)
+
+    @property
+    def other_values(self) -> list[str]:
+        """The names and numbers under the keys that are no slots."""
+        values = (value for key, value in self.value.items() if key not in self.slots)
+        texts = (str(value) for value in values if isinstance(value, str | int | float))
+        return [text for text in texts if len(text.split()) <= _LONGEST_SLOT]
+
+    def chance(self, key: str) -> float:
+        return self._own[key].chance or 0.0
+
+    def chance_of_others(self) -> float:
+        """That of the values under the keys that are no slots."""
+        others = (key for key in self.value if key not in self.slots)
+        return math.prod(_Written(self._steps).whole_value(key) for key in others)
+
+    def grounded(self, slots: Mapping[str, str | None]) -> tuple[str, tuple[str, ...]]:
+        """The JSON with those slots and no unsupported value, and notes on what changed."""
+        value, fields = self._read()
+        source, found = self._source, {key: text for key, text in slots.items() if text}
+        # Where nothing at all was copied, the record is no extraction.
+        is_extraction = bool(found) or any(_has(source, field.value) for field in fields)
+        rest = [f for f in fields if not (f.record is value and f.key in slots)]
+        gone = [f for f in rest if f.can_go and _is_unsupported(f, source, is_extraction)]
+        kept = [field for field in rest if field not in gone]
+        gone += [field for field in kept if field.can_go and _is_echo(field, kept, source)]
+        gone += [f for f in fields if f not in rest and f.value != slots[f.key]]
+        for field in gone:
+            if field.is_required:
+                field.record[field.key] = None
+            else:
+                del field.record[field.key]
+        new = {key: text for key, text in found.items() if value.get(key) != text}
+        notes = [f"{_LEFT_OUT}: {_listing((f.key, f.value) for f in gone)}."] * bool(gone)
+        notes += [f"{_FOUND}: {_listing(new.items())}."] * bool(new)
+        return json.dumps(value | new if new else value, ensure_ascii=False), tuple(notes)
+
+
+def _listing(values: Iterable[tuple[str, str]]) -> str:
+    return ", ".join(f"{key} ({shorten(value, 40, placeholder='…')!r})" for key, value in values)
 
 
 def _is_unsupported(field: _Field, source: str, is_extraction: bool) -> bool:
     if _has(source, field.value):
         is_guess = not field.is_listed and field.chance is not None and field.chance < _DOUBTFUL
-        return (field.is_span and field.was_forced) or (is_guess and _is_short(field))
+        return (field.is_span and field.was_forced) or (is_guess and _is_short(field.value))
     if _PLACEHOLDER.fullmatch(_folded(field.value)):
         return True
     is_unsure = field.chance is not None and field.chance < _SURE
-    return is_extraction and is_unsure and _is_short(field)
+    return is_extraction and is_unsure and _is_short(field.value)
 
 
-def _is_short(field: _Field) -> bool:
-    return len(field.value.split()) <= _LONGEST_COPY
+def _is_short(value: str) -> bool:
+    return sum(word[0].isalpha() for word in value.split()) <= _LONGEST_COPY
+
+
+def _is_plain(ways: Iterable[Mapping[str, Any]]) -> bool:
+    return not any(way.keys() & {"format", "pattern", "enum", "const"} for way in ways)
 
 
 def _is_echo(field: _Field, fields: Sequence[_Field], source: str) -> bool:
@@ -128,7 +188,7 @@ def _fields(
                 any(way.get("type") == "null" for way in ways),
                 any(MARK in way for way in ways),
                 is_listed,
-                not any(way.keys() & {"format", "pattern", "enum", "const"} for way in ways),
+                _is_plain(ways),
                 *written.next_value(key),
             )
 
@@ -151,8 +211,7 @@ class _Written:
         self._position = 0
 
     def next_value(self, key: str) -> tuple[float | None, bool]:
-        pattern = re.compile(rf"{re.escape(json.dumps(key, ensure_ascii=False))}\s*:\s*({_STRING})")
-        if not (found := pattern.search(self._text, self._position)):
+        if not (found := self._next(key, _STRING)):
             return None, False
         (start, end), self._position = found.span(1), found.end()
         opening = next(self._between(start, start + 1))
@@ -162,6 +221,16 @@ class _Written:
         return math.prod(shares), any(
             not _is_alike(s, s.alternatives[0].text) for s in words[:1] if s.overruled
         )
+
+    def whole_value(self, key: str) -> float:
+        """The chance of a string, a number or a flat list, among those that the mask allowed."""
+        found = self._next(key, rf"{_STRING}|[\w.+-]+|\[[^]]*\]")
+        steps = self._between(*found.span(1)) if found else ()
+        return math.prod(step.after_masking(_share(step)) or 1 for step in steps if not step.forced)
+
+    def _next(self, key: str, value: str) -> re.Match[str] | None:
+        pattern = rf"{re.escape(json.dumps(key, ensure_ascii=False))}\s*:\s*({value})"
+        return re.compile(pattern).search(self._text, self._position)
 
     def _between(self, start: int, end: int) -> Iterator[Step]:
         position = 0

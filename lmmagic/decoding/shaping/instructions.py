@@ -67,8 +67,7 @@ def instruction(shape: HoleShape, prompt: str, is_invented: bool) -> str:
 
 
 def _tool(tool: Mapping[str, Any]) -> str:
-    form = Form(tool["parameters"])
-    return "\n".join([f"- {tool['name']} {form.text} {tool['description']}".strip(), *form.notes])
+    return f"- {tool['name']} {Form(tool['parameters']).text} {tool['description']}".strip()
 
 
 def _json(schema: Mapping[str, Any], is_invented: bool) -> str:
@@ -76,7 +75,7 @@ def _json(schema: Mapping[str, Any], is_invented: bool) -> str:
     sentences = ["Reply with JSON of this form."]
     if form.has_optional and not is_invented:
         sentences.append("Use null where the text does not say.")
-    return "\n".join([" ".join(sentences), form.text, *form.notes])
+    return f"{' '.join(sentences)}\n{form.text}"
 
 
 def _bounds(schema: Mapping[str, Any]) -> list[str]:
@@ -113,17 +112,15 @@ def branches(schema: Any, root: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 class Form:
-    """A schema as JSON with types in place of values, and a line for each description."""
+    """A schema as JSON with types in place of values.
+
+    Descriptions are comments. On lines of their own, a small model takes them for the values.
+    """
 
     def __init__(self, root: Mapping[str, Any]) -> None:
         self._root = root
-        self._notes: dict[str, None] = {}
         self.has_optional = False
         self.text = self._either(root, 0)
-
-    @property
-    def notes(self) -> list[str]:
-        return list(self._notes)
 
     def _either(self, schema: Any, depth: int, is_optional: bool = False) -> str:
         kinds = [self._one(branch, depth) for branch in branches(schema, self._root)]
@@ -149,7 +146,7 @@ class Form:
 
     def _fields(self, schema: dict[str, Any], depth: int) -> Iterator[str]:
         for key, field in schema["properties"].items():
-            if isinstance(field, dict) and (description := field.get("description")):
-                self._notes[f"{key}: {' '.join(description.split())}"] = None
             kinds = self._either(field, depth, key not in schema.get("required", ()))
+            if isinstance(field, dict) and (description := field.get("description")):
+                kinds += f" /* {' '.join(description.split())} */"
             yield f"{json.dumps(key, ensure_ascii=False)}: {kinds}"

@@ -13,8 +13,9 @@ from lmmagic.decoding.filling import fill, writer_for
 from lmmagic.decoding.scheduler import Task
 from lmmagic.decoding.shaping import labels, turns
 from lmmagic.decoding.shaping.additions import Reply
-from lmmagic.decoding.shaping.grounding import grounded
+from lmmagic.decoding.shaping.grounding import Record
 from lmmagic.decoding.shaping.session import ShapingSession
+from lmmagic.decoding.shaping.slots import Slots, fill_slots
 from lmmagic.decoding.writer import Filled, Watch, Writer
 from lmmagic.trace import Ending
 
@@ -38,16 +39,14 @@ def fill_shaped(
         has_thought = bool(reply and reply.draft)
         filled = yield from _chosen(session, blank, shape.options, has_thought, random, watch)
     filled = filled or (yield from fill(session, blank, random, watch))
-    if (
-        reply
-        and shape
-        and shape.kind in ("json", "call", "tools")
-        and shape.schema
-        and not reply.is_invented
-    ):
+    if reply and shape and shape.is_json and shape.schema and not reply.is_invented:
         source = turns.written(blank.own_segments)
-        if found := grounded(filled.judged.text, filled.hole.steps, shape.schema, source):
-            return _rewritten(filled, *found)
+        try:
+            record = Record(filled.judged.text, filled.hole.steps, shape.schema, source)
+        except ValueError:  # it is yet to be restated
+            return filled
+        slots = (yield from fill_slots(session, blank, record)) if shape.kind == "json" else None
+        return _grounded(filled, record, slots)
     return filled
 
 
@@ -98,9 +97,17 @@ def _chosen(
     return replace(filled, hole=hole, cursor=replace(filled.cursor, logprob=float(scores[index])))
 
 
-def _rewritten(filled: Filled, text: str, note: str) -> Filled:
-    """Its steps stay those of what the model wrote."""
+def _grounded(filled: Filled, record: Record, slots: Slots | None) -> Filled:
+    """Its steps stay those of what the model wrote. A change that a clause refuses is not made."""
     writer, cursor = filled.writer, filled.cursor
-    mended = writer.judged(replace(cursor, text=text, notes=(*cursor.notes, note)), cursor.ended)
-    is_good = mended.verdict == "valid" and text not in writer.blank.avoid
-    return writer.filled(mended) if is_good and all(t(text) for t in writer.blank.tests) else filled
+    text, notes = record.grounded(slots.values if slots else {})
+    if notes:
+        mended = writer.judged(replace(cursor, text=text, notes=cursor.notes + notes), cursor.ended)
+        is_good = mended.verdict == "valid" and text not in writer.blank.avoid
+        if not (is_good and all(test(text) for test in writer.blank.tests)):
+            return _grounded(filled, record, None) if slots else filled
+        filled = writer.filled(mended)
+    if not slots:
+        return filled
+    probability = slots.confidence * record.chance_of_others()
+    return replace(filled, hole=replace(filled.hole, probability=probability))
