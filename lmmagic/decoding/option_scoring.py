@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from lmmagic.decoding.memo import Memo, digest
 from lmmagic.decoding.sampling import log_total
-from lmmagic.decoding.scheduler import Task, together
+from lmmagic.decoding.scheduler import Task, drive, together
 from lmmagic.decoding.scoring import bill, replies, score_values, space_before
 from lmmagic.decoding.session import Session
 from lmmagic.models.protocol import Logits, Request, Tokens
@@ -57,7 +57,10 @@ def score_options(
         is_shared = needed is not None and len(needed) == len(options)
         memo = _SERVED.setdefault(server, Memo()) if is_shared else Memo()
         if (spelt := memo.get(key := digest(session.text(segments), list(owners)))) is None:
-            spelt = yield from _served(session, server, segments, list(owners), lead)
+            task = _served(session, server, segments, list(owners), lead)
+            spelt = (
+                drive(task) if is_shared else (yield from task)
+            )  # so that other rows wait for it
             memo.keep(key, spelt, len(spelt))
     else:
         chosen = None if needed is None else [t for t, owner in owners.items() if owner in needed]
