@@ -10,6 +10,7 @@ from lmmagic.assertions import conflicts
 from lmmagic.assertions.calls import RecordedCall
 from lmmagic.assertions.handlers import Action, Failure, Policy
 from lmmagic.assertions.repair import Mistake, Repair, Rule, Target
+from lmmagic.constraints.descriptions import described
 from lmmagic.errors import AssertionFailed, Location
 from lmmagic.trace import Attempt, Verdict
 
@@ -185,12 +186,20 @@ def _retry(
     raise Retry(earliest)
 
 
+def _demand(judgement: Judgement) -> str:
+    """In words where there are some, since a small model that is shown code repeats it."""
+    wishes = [r.mask and not r.test and described(r.mask.condition) for r in judgement.rules()]
+    if wishes and all(wishes):
+        return f"It must {' and '.join(map(str, wishes))}."
+    return f"It must hold that {judgement.verdict.condition}."
+
+
 def _repair(program: Retryable, target: Target, retried: list[Judgement], policy: Policy) -> Repair:
     """The target's repair, with the rules of assertions that held too, so that they still do."""
     repair = program.history.repairs.get(target.site, Repair())
     concerned = [j for j in program.record.judgements if j.target and j.target.site == target.site]
     own = [one for one in concerned if one in retried]
-    messages = (one.verdict.message or f"It must hold that {one.verdict.condition}." for one in own)
+    messages = (one.verdict.message or _demand(one) for one in own)
     blamed = dict.fromkeys(output for one in own for output in one.outputs)
     texts = {output: target.text(output) for output in target.outputs}
     mistake = Mistake(texts, tuple(dict.fromkeys(messages)), tuple(blamed or list(texts)[-1:]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import re
 import weakref
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -22,6 +23,7 @@ from lmmagic.assertions.outcomes import with_error
 from lmmagic.assertions.repair import Repair, Target
 from lmmagic.assertions.retrier import Retrier, Shared, with_calls
 from lmmagic.errors import AssertionFailed, LMMagicError
+from lmmagic.language.code import Expression
 from lmmagic.language.program import Check, Checks, Native
 from lmmagic.runtime.branch import Branch, RetryPoint
 from lmmagic.runtime.interpreter import latest
@@ -199,16 +201,24 @@ class _BranchRetrier(Retrier):
         if check not in _watched:
             _watched[check] = Watched(condition)
         outcome, values = self.judging(lambda: _watched[check].judge(interpreter.activate()))
-        holds, message = bool(outcome), ""
+        holds, message, names = bool(outcome), "", Variables(interpreter.activate())
         # As in Python, a true assertion does not compute its message.
         if check.message and (not holds or isinstance(check.message.node, ast.Constant)):
             message = str(interpreter.evaluate(check.message))
+            if isinstance(check.message.node, ast.Constant):
+                message = _filled_in(message, condition, names)
         message = with_error(message, outcome)
         verdict = Verdict(check.kind, condition.text, message, condition.location.line, values)
-        names, origin = Variables(interpreter.activate()), partial(latest, {**interpreter.origins})
+        origin = partial(latest, {**interpreter.origins})
         reading = ConditionReading(condition.node, names, origin, self.targets)
         named, place = None, (condition.location, condition.source.filename)
         if check.target:
             is_hole = check.target.text in interpreter.program.holes
             named = check.target.text if is_hole else interpreter.evaluate(check.target)
         return self.judgement(check, verdict, holds, reading, named, *place)
+
+
+def _filled_in(message: str, condition: Expression, variables: Variables) -> str:
+    """Prompt strings need no f before them, so people write "Use {word}." in a message too."""
+    known = {f"{{{n}}}": str(variables.lookup(n)) for n in condition.names if f"{{{n}}}" in message}
+    return re.sub(r"\{\w+\}", lambda found: known.get(found[0], found[0]), message)

@@ -17,6 +17,7 @@ from lmmagic.decoding.recovery.loops import LOOPED
 from lmmagic.decoding.recovery.required_phrases import with_phrases
 from lmmagic.decoding.recovery.stops import past_stops
 from lmmagic.decoding.recovery.thoughts import ThoughtOpened, watching_for_thought
+from lmmagic.decoding.recovery.wrappers import past_preamble, unwrapped
 from lmmagic.decoding.replay import replayed_or_found
 from lmmagic.decoding.scheduler import Task
 from lmmagic.decoding.served.chatted import ChatWriter
@@ -41,6 +42,8 @@ def fill(
         return (yield from fill(session, blank, random, watch))
     except ConstraintError as error:
         return (yield from fill(session, blank.after(error), random, watch))
+    if later := past_preamble(writer, cursor):
+        return (yield from fill(session, later, random, watch))
     return writer.filled(cursor)
 
 
@@ -64,9 +67,11 @@ def token_writer(session: Session, blank: Blank, watch: Watch | None = None) -> 
 
 
 def find_value(writer: Writer, random: np.random.Generator) -> Task[Cursor]:
+    if inner := unwrapped(writer, writer.blank.avoid):
+        return inner
     first = yield from with_phrases(writer, writer.start, random)
     first = yield from without_evasion(writer, first, random)
-    first = (yield from excerpt(writer, first)) or first
+    first = unwrapped(writer, (first.text,)) or (yield from excerpt(writer, first)) or first
     if first.verdict != "valid":
         first = yield from recover(writer, first, random)
     if not (writer.blank.avoid or writer.blank.tests):

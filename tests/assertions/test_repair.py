@@ -8,7 +8,7 @@ import pytest
 
 import lmmagic
 from lmmagic import AssertionFailed, OptionError, SuggestionWarning, handlers
-from tests.support.toys import Toy, scripted
+from tests.support.toys import Toy, replier, scripted
 
 LIMIT = 9
 
@@ -322,3 +322,29 @@ assert "#" not in TWEET, "No hashtags."
 """
     first, last = lmmagic.run(source, model=small, retries=1).attempts
     assert first.failures and re.search(r"\bSeine\b.*[.!?]\W*$", last.variables["TWEET"], re.DOTALL)
+
+
+def test_opening_words_do_not_use_up_a_length_bound():
+    long = "Oslo lies by a fjord. It has woods and many museums, and it is the capital too."
+    toy = replier(
+        lambda asked: [f"Sure, here is a short one:\n\n{long}" if "short" in asked else long]
+    )
+    source = '"{:user}Oslo?{:assistant}[A]"\nassert len(A) <= 36, "Keep it short."'
+    assert lmmagic.run(source, model=toy, retries=1).A == "Oslo lies by a fjord."
+
+
+@pytest.mark.parametrize(
+    ("check", "told"),
+    [
+        ("len(A.split()) <= 1", "It must have at most 1 words."),
+        ("word in A and 'a b' not in A", "It must contain 'hat' and not contain 'a b'."),
+        ("A.istitle()", "It must hold that A.istitle()."),
+        ("word in A, 'Use {word}, not {other}.'", "Use hat, not {other}."),
+    ],
+)
+def test_feedback_is_in_words(check, told):
+    source = f'"{{:user}}{{word}}?{{:assistant}}[A]"\nsuggest {check}'
+    with pytest.warns(lmmagic.SuggestionWarning):
+        toy = replier(lambda _: ["a b"])
+        result = lmmagic.run(source, model=toy, retries=1, repair="feedback", word="hat")
+    assert any(told in attempt.feedback for attempt in result.attempts if attempt.feedback)

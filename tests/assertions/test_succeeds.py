@@ -10,7 +10,7 @@ import pytest
 import lmmagic
 from lmmagic import Assert, AssertionFailed, succeeds
 from lmmagic.dspy import LM, Adapter, Module
-from tests.support.toys import scripted
+from tests.support.toys import replier, scripted
 
 
 @pytest.fixture
@@ -99,3 +99,17 @@ def test_it_is_true_whatever_the_function_returns():
     assert isinstance(succeeds(int, "a").error, ValueError)
     with pytest.raises(lmmagic.OptionError, match="calls the function itself"):
         succeeds(int("3"), "3")
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "```sql\nSELECT age FROM t\n```",
+        "To get it, run:\n\n```\nSELECT age FROM t\n```\n\nThat is all.",
+        "Sure, here it is:\n\nSELECT age FROM t",
+    ],
+)
+def test_a_retry_takes_the_code_out_of_a_reply_that_wraps_it(execute, reply):
+    source = '"{:user}Q{:assistant}[SQL]"\nassert lmmagic.succeeds(execute, SQL)'
+    result = lmmagic.run(source, model=replier(lambda _: [reply]), retries=1, execute=execute)
+    assert execute.seen == [reply, result.SQL] == [reply, "SELECT age FROM t"]

@@ -9,8 +9,9 @@ from __future__ import annotations
 import json
 from dataclasses import replace
 
-from lmmagic.constraints.atoms import Count, Options, Phrase, Viewed
-from lmmagic.constraints.conditions import Condition, Not, required
+from lmmagic.constraints.atoms import Count, Viewed
+from lmmagic.constraints.conditions import required
+from lmmagic.constraints.descriptions import described
 from lmmagic.decoding.blank import Blank
 from lmmagic.decoding.cursor import Cursor
 from lmmagic.decoding.scheduler import Task
@@ -24,7 +25,6 @@ from lmmagic.models.servers.server import Sampling
 
 _CONTINUE_TEXT = "Continue the user's text from exactly where it stops. Write only what comes next."
 _CONTINUE_TURN = "Continue your message from exactly where it stops. Write only what comes next."
-_PLACES = {"anywhere": "contain", "start": "begin with", "end": "end with"}
 
 
 class ChatWriter(ServedWriter):
@@ -131,26 +131,10 @@ class ChatWriter(ServedWriter):
 
     def _complaint(self, failed: Cursor) -> str:
         rules = [
-            _described(part) or f"satisfy {clause.source}, where {self.constraint.hole} is the text"
+            described(part) or f"satisfy {clause.source}, where {self.constraint.hole} is the text"
             for clause in self.constraint.clauses
             for part in required(clause.condition)
-            if _described(part) or not part.check(failed.text, failed.count)
+            if described(part) or not part.check(failed.text, failed.count)
         ]
         wishes = " and ".join(dict.fromkeys(["be different", *rules]))
         return f"That cannot be used. It must {wishes}. Write it again, and nothing else."
-
-
-def _described(condition: Condition) -> str | None:
-    """In words, since the clause's own text may name variables that the model never saw."""
-    match condition:
-        case Viewed(atom):
-            return _described(atom)
-        case Not(atom) if described := _described(atom):
-            return f"not {described}"
-        case Phrase(phrase, place):
-            return f"{_PLACES[place]} {phrase!r}"
-        case Options(values):
-            return f"be one of {list(values)!r:.2000}"
-        case Count(unit, low, high):
-            return f"have at least {low} {unit}" if high is None else f"have {low} to {high} {unit}"
-    return None
