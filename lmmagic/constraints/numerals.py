@@ -84,7 +84,7 @@ class Numeral(Spelt):
 
     @cached_property
     def _has_decimal_comma(self) -> bool:
-        return "," in decimal_marks.decimal_mark(self.setting.text)
+        return "," in decimal_marks.decimal_mark(self.setting.ending)
 
     @cached_property
     def _regex(self) -> str:

@@ -8,6 +8,8 @@ from typing import Any
 
 from lmmagic.trace import Segment, Text
 
+_LAST_SEGMENTS = 200
+
 
 class Setting:
     """The prompt is read only if a type asks for it, since a loop has a longer one at each hole."""
@@ -29,7 +31,12 @@ class Setting:
     @cached_property
     def text(self) -> str:
         """The whole prompt, from which a model may copy a value's spelling."""
-        return "".join("\n" if part.kind == "role" else part.text for part in self._segments)
+        return _joined(self._segments)
+
+    @cached_property
+    def ending(self) -> str:
+        """Its last part, for what every number's hole needs to know."""
+        return _joined(self._segments[-_LAST_SEGMENTS:])
 
     @cached_property
     def sources(self) -> tuple[str, ...]:
@@ -47,3 +54,7 @@ class Setting:
                     return self._segments[index + 1 : end]
                 end = index
         return self._segments[:end]
+
+
+def _joined(segments: Sequence[Segment]) -> str:
+    return "".join(["\n" if part.kind == "role" else part.text for part in segments])
