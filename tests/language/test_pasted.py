@@ -116,8 +116,10 @@ def test_an_error_points_at_its_character(lead, line, culprit):
     assert (raised.value.lineno, raised.value.offset) == (2, line.index(culprit) + 1)
 
 
-def test_the_caret_stands_under_its_character_after_wide_ones(kernel):
-    *_, line, caret = kernel.run('%%lmql\n"雪雪 {nme}"').error.splitlines()
+def test_the_caret_stands_under_its_character_after_wide_ones():
+    with pytest.raises(lmmagic.LMMagicError) as raised:
+        lmmagic.run('"雪雪 {nme}"')
+    *_, line, caret = str(raised.value).splitlines()
     assert caret.index("^") == line.index("{") + 2
 
 
