@@ -29,7 +29,7 @@ from lmmagic.rag.evidence import Evidence, Relevance, Sentence, citations, confi
 from lmmagic.rag.records import Passage
 from lmmagic.rag.stage import STAGE_FAILURES, Stage, reason, with_demos
 
-MIN_SUPPORT, EVIDENCE_WORDS = 2.5, 170
+MIN_SUPPORT, EVIDENCE_WORDS = 2.0, 170
 NOT_FOUND = "not found"
 _NEARLY_AS_LIKELY = 2.0  # logits below the reader's best answer
 _WORTH_VERIFYING = 8.0  # of support, short of what is needed

@@ -109,8 +109,15 @@ def gather(
 
 
 def confirmed(question: str, evidence: Evidence, verifier: Reader) -> Evidence:
-    """The reranker misses a paraphrase, such as "holiday" for "leave". The verifier may not."""
-    if evidence.lacking or not evidence.candidates or terms.answer_kind(question) != "phrase":
+    """The reranker misses a paraphrase, such as "holiday" for "leave". The verifier may not.
+
+    Not for a question with a name: passages near that name fool the verifier as well.
+    """
+    if (
+        terms.entities(question)
+        or not evidence.candidates
+        or terms.answer_kind(question) != "phrase"
+    ):
         return evidence
     answer = evidence.candidates[0][0]
     claim = f'is "{answer}" the answer to the question "{question}"'

@@ -6,6 +6,7 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Iterable
+from difflib import get_close_matches
 from typing import Literal
 
 _STOP_WORDS = """
@@ -20,6 +21,7 @@ _JOINERS = ("of", "the", "de", "la", "von", "van", "der", "for")
 _STEM = 5  # letters
 _LONGEST_NAME = 4  # key words. A longer run of capitals is several names, or a headline.
 _NAME_SLACK = 2  # other words within a name, such as middle names
+_ALIKE = 0.8  # two stems of five letters that share four
 _BETWEEN_NAMES = re.compile(r"['’]s | (?:of|the|for) | (?=-?\d)|(?<=\d) ")
 _WEEKDAY = re.compile(r"(mon|tues|wednes|thurs|fri|satur|sun)days?", re.IGNORECASE)
 _WH = r"\b(what|which|who|whom|whose|when|where|why|how)\b"
@@ -135,9 +137,16 @@ def _parts(name: str) -> list[str]:
 
 
 def _has_name(stems: list[str], name: str) -> bool:
+    """Of three words or more, one may be misspelt."""
     wanted = set(parts := _stems(name))
-    starts = (index for index, stem in enumerate(stems) if stem in wanted)
-    return any(wanted.issubset(stems[i : i + len(parts) + _NAME_SLACK]) for i in starts)
+    size = len(parts) + _NAME_SLACK
+    for start in (index for index, stem in enumerate(stems) if stem in wanted):
+        near = stems[max(start - 1, 0) : start + size]
+        unmet = wanted.difference(stems[start : start + size])
+        may_be_misspelt = len(unmet) == 1 and len(wanted) > 2
+        if not unmet or (may_be_misspelt and get_close_matches(unmet.pop(), near, 1, _ALIKE)):
+            return True
+    return False
 
 
 def answer_kind(question: str) -> AnswerKind:

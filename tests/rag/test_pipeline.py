@@ -257,6 +257,8 @@ def test_a_name_that_the_search_missed_is_looked_up_and_only_then_is_a_near_miss
     [
         ("Who is Rob Thomas?", "Rob Lowe met a young poet called Dylan Thomas.", ["Rob Thomas"]),
         ("Where was Edward Elgar born?", "Sir Edward William Elgar", []),
+        ("Who runs the Royal Albet Hall?", "The Royal Albert Hall", []),
+        ("Who runs the Royal Festival Hall?", "The Royal Albert Hall", ["Royal Festival Hall"]),
         ("Who is Renee Duval?", "Duval, Renée", []),
         (
             "Is Stoker's Dracula of 1897 long?",
@@ -298,10 +300,10 @@ def test_the_verifier_gives_a_yes_or_no_and_takes_two_subjects_one_by_one(store)
 @pytest.mark.parametrize(
     ("name", "verdict", "answer"),
     [
-        ("Dracula", ("yes", 4), "Bram Stoker"),
-        ("Dracula", ("yes", 1), ""),
-        ("Dracula", ("no", 4), ""),
-        ("Dracula Returns", ("yes", 4), ""),
+        ("dracula", ("yes", 4), "Bram Stoker"),
+        ("dracula", ("yes", 1), ""),
+        ("dracula", ("no", 4), ""),
+        ("Dracula", ("yes", 4), ""),
     ],
 )
 def test_the_verifier_can_confirm_a_near_miss(store, name, verdict, answer):
