@@ -89,7 +89,7 @@ ANSWERS = {
     ],
     (7, "slogan"): [
         ("assert word in SLOGAN.lower(),", ["assert word in SLOGAN,", "assert word in SLOGAN.split(),"], ['assert "ocean" in SLOGAN,', "suggest word in SLOGAN,", "assert SLOGAN in word,"]),
-        (', f"Use the word {word}."', [', "It must have " + word'], ["", ', "Use the word {word}."', ', "Use the word ocean."']),
+        (', f"Use the word {word}."', [', "It must have " + word', ', "Use the word {word}."'], ["", ', "Use the word ocean."']),
         (', "Keep it within 60 characters."', [', "Shorter, please."'], [""]),
         ("len(SLOGAN) <= 60", ["len(SLOGAN) < 61"], ["len(SLOGAN) <= 80", "len(SLOGAN.split()) <= 60"]),
     ],
