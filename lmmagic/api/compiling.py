@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import random
 import statistics
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -15,7 +14,7 @@ from lmmagic.api.learning import learn
 from lmmagic.api.trials import Metric, Runnable, Trial, run_quietly, runnable
 from lmmagic.arguments import require_number
 from lmmagic.assertions.handlers import bypass
-from lmmagic.errors import OptionError
+from lmmagic.errors import OptionError, warn_user
 from lmmagic.models.embedding import DEFAULT_EMBEDDER
 from lmmagic.reports import Compilation, ConsideredExample
 from lmmagic.tables.gold import Gold
@@ -96,7 +95,7 @@ def bootstrap(
     students[best].compilation = Compilation(reports, scores)
     if not usable:
         message = f"No example became a demonstration. The first: {reports[0].reason}"
-        warnings.warn(f"{message} `.compilation` has every reason.", RuntimeWarning, stacklevel=2)
+        warn_user(f"{message} `.compilation` has every reason.")
     return students[best]
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import random
 import sys
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -21,7 +20,7 @@ from lmmagic.decoding.scheduler import Task, drive, together
 from lmmagic.decoding.shaping import calibration, labels, turns
 from lmmagic.decoding.shaping.examples import Calibration, LabelledExamples, LabelledRun
 from lmmagic.decoding.shaping.instructions import MOST_OPTIONS
-from lmmagic.errors import ModelError, OptionError, summary
+from lmmagic.errors import ModelError, OptionError, summary, warn_user
 from lmmagic.models.embedding import mean_pooled
 from lmmagic.reports import Compilation, ConsideredExample
 from lmmagic.runtime.branch import Progress
@@ -204,5 +203,5 @@ def _reported(student: Any, rows: Sequence[_Labelled], kept: Sequence[bool], rem
     student.compilation = Compilation(reports, [])
     if left := [report for report in reports if not report.kept and report.reason != _NO_LABEL]:
         message = f"{len(left)} of {len(rows)} rows cannot be examples. The first: {left[0].reason}"
-        warnings.warn(f"{message}\n`.compilation` has every reason.", RuntimeWarning, stacklevel=4)
+        warn_user(f"{message}\n`.compilation` has every reason.")
     return student

@@ -232,7 +232,9 @@ def test_search_judges_the_whole_word_and_names_the_piece():
 
 
 @pytest.mark.parametrize("lead", ["Stars: ", "Stars:", "Stars=("])
-@pytest.mark.parametrize(("text", "is_allowed"), [("42", False), ("4", True), ("2.5", True), ("5.5", False)])
+@pytest.mark.parametrize(
+    ("text", "is_allowed"), [("42", False), ("4", True), ("2.5", True), ("5.5", False)]
+)
 def test_search_reads_a_whole_number(lead, text, is_allowed):
     model = scripted(f"{lead}3", pieces=[" 3", " 4", "(3"])
     run = explore(f'"{lead}[N: int]" where 2 <= N <= 4', model=model)

@@ -75,8 +75,7 @@ def format_of(constraint: Constraint) -> Format | None:
         is_short = 0 < len(shape.options) <= _MAX_ENUM
         return Format({"type": "string", "enum": list(shape.options)}) if is_short else None
     if shape.schema is not None:
-        is_json = shape.kind in ("json", "call", "tools")
-        return Format(_plain_patterns(_closed(shape.schema)), is_json)
+        return Format(_plain_patterns(_closed(shape.schema)), shape.is_json)
     if shape.kind == "regex":
         return Format(_plain_patterns({"type": "string", "pattern": f"^({shape.pattern})$"}))
     form = _COPIED if shape.kind == "span" else f"A {shape.kind}, as {dates.FORMS[shape.kind]}."

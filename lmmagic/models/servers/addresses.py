@@ -27,6 +27,11 @@ class Address:
         return self.origin + self.path
 
     @property
+    def root(self) -> str:
+        """The path of a server's own routes, which stand beside those of OpenAI's API."""
+        return self.path.removesuffix("/v1")
+
+    @property
     def key_variable(self) -> str | None:
         """The environment variable whose key is meant for this server."""
         if self.is_openai:

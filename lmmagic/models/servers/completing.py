@@ -93,8 +93,7 @@ class CompletingServer(Server):
         return len(self.tokenize(ANCHOR + text, False)) == len(self.tokenize(ANCHOR, False)) + 1
 
     def _own_route(self, route: str, fields: Mapping[str, Any], shape: type[Parsed]) -> Parsed:
-        """The routes that OpenAI's API lacks lie beside /v1."""
-        path = self._connection.address.path.removesuffix("/v1") + route
+        path = self._connection.address.root + route
         return self._connection.ask(path, {"model": self._model, **fields}, shape)
 
     def _logprobs(self, prompt: list[int], **fields: Any) -> _Logprobs:
@@ -139,7 +138,7 @@ class LlamaServer(CompletingServer):
 
     @cached_property
     def _properties(self) -> _Properties:
-        path = self._connection.address.path.removesuffix("/v1")
+        path = self._connection.address.root
         return self._connection.ask(f"{path}/props?model={quote(self._model)}", None, _Properties)
 
     def _template(self) -> ChatTemplate | None:

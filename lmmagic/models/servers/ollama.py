@@ -51,7 +51,7 @@ class Ollama(ChatServer):
         thinks = given.pop("chat_template_kwargs", {}).get("enable_thinking", False)
         own = {"think": thinks if effort == "none" else effort, "truncate": False, "shift": False}
         sent = own | given | {"options": _NEUTRAL | options | given.get("options", {})}
-        path = self._connection.address.path.removesuffix("/v1") + route
+        path = self._connection.address.root + route
         return self._connection.stream(path, sent, Event, _event)
 
 

@@ -79,7 +79,7 @@ def _is_ollama(connection: Connection, cards: list[_Card]) -> bool:
     if not cards or not all(":" in card.id for card in cards):
         return False
     try:
-        connection.ask(connection.address.path.removesuffix("/v1") + "/api/version", None, _Version)
+        connection.ask(connection.address.root + "/api/version", None, _Version)
     except ModelError:
         return False
     return True
