@@ -7,6 +7,7 @@ installed counts by name. Other objects count with the state that pickle would s
 from __future__ import annotations
 
 import copyreg
+import dis
 import enum
 import functools
 import hashlib
@@ -19,7 +20,6 @@ from pathlib import Path
 from typing import Any
 
 from lmmagic.api.examples import Mappable, names_read
-from lmmagic.api.isolation import global_names
 from lmmagic.language.program import Program
 from lmmagic.models import registry
 from lmmagic.models.protocol import Model
@@ -130,7 +130,7 @@ def _function_parts(function: types.FunctionType) -> list[Any]:
     if is_installed_file(function.__code__.co_filename):
         return [function.__module__, function.__qualname__, closure]
     known = function.__globals__
-    read = {name: known[name] for name in sorted(global_names(function.__code__)) if name in known}
+    read = {name: known[name] for name in _globals_read(function.__code__) if name in known}
     defaults = function.__defaults__, function.__kwdefaults__
     described = function.__name__, function.__doc__, function.__annotations__
     return [function.__code__, closure, read, defaults, described]
@@ -141,6 +141,14 @@ def _contents(cell: types.CellType) -> Any:
         return cell.cell_contents
     except ValueError:  # the variable has no value yet
         return None
+
+
+def _globals_read(code: types.CodeType) -> Iterator[str]:
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            yield instruction.argval
+        elif isinstance(instruction.argval, types.CodeType):
+            yield from _globals_read(instruction.argval)
 
 
 def _is_installed(module: types.ModuleType | None) -> bool:
