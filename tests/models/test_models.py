@@ -222,4 +222,7 @@ def test_the_device_follows_the_hardware(cuda, mps, device, monkeypatch):
 def test_the_dtype_follows_the_processor(is_native, dtype, monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: is_native)
     monkeypatch.setattr(torch.backends.mps, "is_macos_or_newer", lambda *_: is_native)
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
     assert {pretrained.best_dtype(torch.device(kind)) for kind in ("cpu", "mps")} == {dtype}
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
+    assert pretrained.best_dtype(torch.device("cpu")) == "float32"

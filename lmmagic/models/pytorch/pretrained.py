@@ -46,7 +46,9 @@ def best_dtype(device: torch.device) -> str:
     elif device.type == "mps":
         is_native = torch.backends.mps.is_macos_or_newer(14, 0)
     else:
+        is_held_back = torch.backends.cpu.get_cpu_capability() == "AVX2"  # by ATEN_CPU_CAPABILITY
         is_native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        is_native &= not is_held_back
     return "bfloat16" if is_native else "float32"
 
 
