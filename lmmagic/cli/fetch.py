@@ -18,17 +18,23 @@ from lmmagic.models.servers.addresses import address_of
 
 
 def command(
-    models: list[str], embedders: list[str], dry_run: bool, target: Path | None, source: Path | None
+    models: list[str],
+    embedders: list[str],
+    judges: list[str],
+    dry_run: bool,
+    target: Path | None,
+    source: Path | None,
 ) -> None:
     if source:
-        if models or embedders or target:
+        if models or embedders or judges or target:
             raise OptionError("--from takes all that the folder holds, so give it alone.")
         _take(source, dry_run)
         return
-    if not (models or embedders):
-        models = [registry.default_model(), *DEFAULT_JUDGES]
-        embedders = [DEFAULT_EMBEDDER]
+    if not (models or embedders or judges):
+        models, embedders = [registry.default_model()], [DEFAULT_EMBEDDER]
+        judges = list(DEFAULT_JUDGES)
     named = {name: files_of(name) for name in models}
+    named |= {name: None if os.path.isdir(name) else hub.judge_files(name) for name in judges}
     named |= {name: None if os.path.isdir(name) else hub.embedder_files(name) for name in embedders}
     _fetch(named, dry_run, target)
     if not dry_run:

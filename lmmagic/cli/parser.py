@@ -75,10 +75,13 @@ def _run(parser: argparse.ArgumentParser) -> None:
 
 
 def _fetch(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "With no names: the default model, and RAG's embedder, reranker and reader."
+    parser.epilog = "With no names: the default model, and the four of RAG."
     add = parser.add_argument
     add("models", metavar="MODEL", nargs="*", help="a hub name, or a GGUF file on the hub")
     add("--embedder", dest="embedders", metavar="NAME", help="an embedding model", **_REPEATED)
+    add(
+        "--judge", dest="judges", metavar="NAME", help="a reranker, reader or verifier", **_REPEATED
+    )
     add("--dry-run", action="store_true", help="show the sizes and stop")
     add("--to", dest="target", help="also copy them to a USB stick or a shared cache", **_FOLDER)
     offline = "take the models from a folder that --to filled, with no network"

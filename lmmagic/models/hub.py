@@ -33,6 +33,15 @@ def folder(name: str, *, weights: bool = True, tokenizer: bool = True, **options
     return str(Files(name, needed, options).get() / subfolder)
 
 
+def judge_folder(name: str) -> str:
+    return name if os.path.isdir(name) else str(judge_files(name).get())
+
+
+def judge_files(name: str) -> Files:
+    """A reranker, a reader or a verifier fills no holes, so it may be an encoder."""
+    return Files(name, LanguageModel(must_decode=False))
+
+
 def embedder_folder(name: str) -> str:
     return name if os.path.isdir(name) else str(embedder_files(name).get())
 

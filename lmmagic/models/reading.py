@@ -36,7 +36,7 @@ def reranker(name: str) -> Reranker:
     import torch
     from sentence_transformers import CrossEncoder
 
-    folder = hub.folder(name)
+    folder = hub.judge_folder(name)
     with loading("reranker", name):
         model = CrossEncoder(folder, local_files_only=True, activation_fn=torch.nn.Identity())
 
@@ -54,7 +54,7 @@ def reader(name: str) -> Reader:
     import torch
     from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 
-    folder = hub.folder(name)
+    folder = hub.judge_folder(name)
     with loading("reader", name):
         tokenizer = AutoTokenizer.from_pretrained(folder, **_LOCAL)
         model = AutoModelForQuestionAnswering.from_pretrained(folder, **_LOCAL).eval()
@@ -82,7 +82,7 @@ def verifier(name: str) -> Reader:
     import torch
     from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-    folder = hub.folder(name)
+    folder = hub.judge_folder(name)
     # transformers warns of FLAN-T5's untied output weights, which it loads correctly.
     logger = logging.getLogger("transformers.modeling_utils")
     logger.addFilter(lambda record: "we will NOT tie them" not in record.getMessage())

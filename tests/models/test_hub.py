@@ -62,7 +62,7 @@ def server(saved, tmp_path, monkeypatch):
             **{f"toy/{kind}": whole | {"config.json": text} for kind, text in NO_DECODERS.items()},
             "toy/gguf": {"q4.gguf": b"four", "q8.gguf": b"eight", **parts},
             registry.DEFAULT_MODEL: whole,
-            **dict.fromkeys(DEFAULT_JUDGES, whole),
+            **dict.fromkeys(DEFAULT_JUDGES, whole | {"config.json": NO_DECODERS["bert"]}),
             DEFAULT_EMBEDDER: whole | UNNEEDED | POOLING,
         }
     )
@@ -105,6 +105,12 @@ def test_a_model_that_fills_no_holes_is_refused_before_its_weights_are_fetched(s
     with pytest.raises(ModelError, match=f"toy/{kind}.*need a decoder-only"):
         lmmagic.model(f"toy/{kind}")
     assert server.downloads == ["config.json"]
+
+
+@pytest.mark.parametrize("kind", ["bert", "t5"])
+def test_a_judge_may_be_an_encoder(server, kind):
+    assert "model.safetensors" in os.listdir(hub.judge_folder(f"toy/{kind}"))
+    assert main(["fetch", "--judge", "toy/vit"]) == 0 and hub.judge_files("toy/vit").cached()
 
 
 def test_a_download_that_was_cut_short_is_finished(server, saved):
@@ -172,7 +178,7 @@ def test_fetch_shows_the_sizes_first_and_then_needs_no_network(server, capsys):
     assert not set(server.downloads) & {*UNNEEDED, "q4.gguf"}
     server.requests.clear()
     assert main(["fetch"]) == 0 and lmmagic.run(PROGRAM).model == registry.DEFAULT_MODEL
-    assert all(map(hub.folder, DEFAULT_JUDGES))
+    assert all(map(hub.judge_folder, DEFAULT_JUDGES))
     assert hub.embedder_folder(DEFAULT_EMBEDDER) and hub.file("toy/gguf", "q8.gguf")
     assert server.requests == []
 

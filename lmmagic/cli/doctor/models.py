@@ -55,9 +55,9 @@ def _cache(name: str) -> Generator[Finding, None, bool]:
         text = f"{DEFAULT_EMBEDDER}, for RAG, is not downloaded."
         yield Finding("note", "cache", text, f"lmmagic fetch --embedder {DEFAULT_EMBEDDER}")
     for judge in () if unmet("rag") else DEFAULT_JUDGES:
-        if (needed := files_of(judge)) and not needed.cached():
+        if not hub.judge_files(judge).cached():
             text = f"{judge}, for RAG, is not downloaded."
-            yield Finding("note", "cache", text, f"lmmagic fetch {judge}")
+            yield Finding("note", "cache", text, f"lmmagic fetch --judge {judge}")
     if (files := files_of(name)) is None:
         return True
     if snapshot := files.cached():
