@@ -167,8 +167,7 @@ def _form(annotation: Any) -> list[str]:
     records = [k for k in kinds if isinstance(k, type) and issubclass(k, pydantic.BaseModel)]
     if not records or issubclass(records[0], dspy.Type):
         return []
-    form = Form(pydantic.TypeAdapter(annotation).json_schema())
-    return [f"JSON of the form {form.text}", *form.notes]
+    return [f"JSON of the form {Form(pydantic.TypeAdapter(annotation).json_schema()).text}"]
 
 
 def _is_text(annotation: Any) -> bool:
