@@ -140,6 +140,11 @@ class Constraint:
         is_span = any(typed.family == "text" for typed in self.types)
         return is_span or (is_open and text.lstrip()[:1] not in ("[", "{", '"'))
 
+    def ends_in_suffix(self, text: str) -> bool:
+        """Whether a number ends in a letter, which may scale it or begin a unit."""
+        is_number = any(isinstance(typed.shape, Numeral) for typed in self.types)
+        return is_number and text[-1:].isalpha() and text[-2:-1].isdigit()
+
     def ends_in_separator(self, text: str) -> bool:
         """Whether JSON ends in a comma that may be a number's, or meant for one more key."""
         is_json = any(isinstance(typed.shape, Json) for typed in self.types)

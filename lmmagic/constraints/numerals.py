@@ -46,7 +46,9 @@ _SCALE = f" ({'|'.join(_SCALES)})(s|e?n)?"
 _SCALED = rf"(({_DIGITS}|{_COMMAS})(\.[0-9]{{1,3}})?|{_DIGITS},[0-9]{{1,2}}){_SCALE}"
 _SUFFIXES = {"k": 3, "K": 3, "m": 6, "M": 6, "bn": 9, "B": 9}  # of money: "5m" may be metres
 _SUFFIX = f"({'|'.join(_SUFFIXES)})"
-_SUFFIXED = rf"-?({CURRENCY}{_DIGITS}(\.[0-9]{{1,3}})?{_SUFFIX}|{_DIGITS}(\.[0-9]{{1,3}})?[kKM])"
+_AMOUNT = rf"{_DIGITS}(\.[0-9]{{1,3}})?"
+_BARE_SUFFIXES = "kKM"
+_CHEMISTRY = re.compile(r"\b(mol(es?|ar|arity)?|solution|concentration|buffer)\b", re.IGNORECASE)
 _WHOLE = (
     rf"{_SIGN}({_LONG_DIGITS}|{_COMMAS}|{_SPACES}|{_POINTS}|{_SCALED}|[1-9][eE]\+?[0-9]{{1,2}})"
 )
@@ -87,13 +89,23 @@ class Numeral(Spelt):
         return "," in decimal_marks.decimal_mark(self.setting.ending)
 
     @cached_property
+    def _suffixed(self) -> str:
+        """Not with a letter that the prompt has only in units, as in `3kW` or `0.5M NaCl`."""
+        prompt = self.setting.ending
+        words = set(re.findall(f"(?<=[0-9])[{_BARE_SUFFIXES}][^\\W\\d]*", prompt))
+        units = {word[0] for word in words} - words
+        units |= {"M"} if "M" in words and _CHEMISTRY.search(prompt) else set()
+        bare = (f"|{_AMOUNT}{letter}" for letter in _BARE_SUFFIXES if letter not in units)
+        return f"-?({CURRENCY}{_AMOUNT}{_SUFFIX}{''.join(bare)})"
+
+    @cached_property
     def _regex(self) -> str:
         if self.kind == "int" and self.setting.is_before_point:
             return f"{_SIGN}({_LONG_DIGITS}|{_COMMAS})"
         if self.kind == "int" and not self._may_round:
-            return f"{_WHOLE}|{_SUFFIXED}"
+            return f"{_WHOLE}|{self._suffixed}"
         forms = [_WHOLE, _WITH_POINT] if self.kind == "int" else [_REAL]
-        return "|".join([*forms, _SUFFIXED, *[_WITH_COMMA] * self._has_decimal_comma])
+        return "|".join([*forms, self._suffixed, *[_WITH_COMMA] * self._has_decimal_comma])
 
     def pattern(self, tokens: int) -> str:
         return f"/{self._regex}/"

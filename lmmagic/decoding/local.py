@@ -72,7 +72,8 @@ class LocalWriter(Writer):
         tokens = mask & self.vocabulary.ordinary
         may_end, choices = bool(mask[self.vocabulary.end_tokens].any()), np.count_nonzero(tokens)
         # A tail is never forced: " m" may begin "metres" as well as "million".
-        if choices + may_end < 2 and not (choices and before_tail(self, cursor)):
+        is_settled = choices + may_end < 2 and not self.constraint.ends_in_suffix(cursor.text)
+        if is_settled and not (choices and before_tail(self, cursor)):
             if tried or not (choices or may_end):
                 return iter([])
             if may_end:
@@ -138,9 +139,10 @@ class LocalWriter(Writer):
         model_step = self.new_step(cursor, END, mask)
         probabilities = self.annotate(model_step, cursor, mask, ending, logits)
         best = float(keys.max())
-        wants_other = not tried and (model_step.masked_mass or 0) > 0.5
-        if wants_other and (shorter := without_tail(self, cursor)):
-            yield shorter
+        if not tried and (model_step.masked_mass or 0) > 0.5:
+            wanted = self.vocabulary.pieces[logits.argmax()].decode(errors="ignore")
+            if shorter := without_tail(self, cursor, wanted):
+                yield shorter
         for choice in tried:
             keys[ending if choice == END else choice] = -np.inf
         token = int(keys.argmax())

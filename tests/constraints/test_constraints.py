@@ -294,6 +294,8 @@ class TestPredicates:
 
     def test_a_bug_in_a_predicate_surfaces(self):
         with pytest.raises(AttributeError, match="lenght"):
+            value("f(X) < 3", "x", f=lambda text: text.split().lenght)
+        with pytest.raises(lmmagic.ConstraintError, match="X is text, and has no .lenght"):
             value("X.lenght() < 3", "x")
 
     def test_a_users_own_function_wins_over_a_lower_case_operator(self):

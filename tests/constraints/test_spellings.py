@@ -55,6 +55,9 @@ def same(found, expected):
         (int, " 1, 2, 3", 1),
         (int, " 7.00", 7),
         (int, " 50k views", 50000),
+        (int, " 3kW", 3),
+        (float, " 12.5MB", 12.5),
+        (int, " $3monthly", 3),
         (float, " 1 1/2 cups", 1.5),
         (float, " -2¾", -2.75),
         (float, " ½", 0.5),
@@ -129,6 +132,19 @@ def test_a_month_in_the_prompts_language(written):
     day = dt.date(2026, 3, 5)
     assert value(dt.date, f" {written}", "X > DAY", text=written, DAY=DAY) == day
     assert value(list[dt.datetime], f'["{written}, 14:30"]', text=written)[0].date() == day
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted", "expected"),
+    [
+        ("It draws 3kW.", " 3k", 3),
+        ("Use a 0.5M solution.", " 0.5M NaCl", 0.5),
+        ("We have 0.5M users.", " 0.5M", 500000),
+        ("A 10km race drew 5k people.", " 5k", 5000),
+    ],
+)
+def test_the_prompt_tells_a_suffix_from_a_unit(text, wanted, expected):
+    assert value(float, wanted, text=text) == expected
 
 
 def test_a_quote_does_not_force_the_prompts_number():

@@ -146,7 +146,7 @@ def test_a_model_that_never_closes_still_ends_with_a_valid_object(annotation, fa
     assert hole.text.strip()[0] + hole.text[-1] in ("[]", "{}")
     assert isinstance(hole.value, Owner | Tree | list | dict)
     assert hole.tokens <= (60 if where else 512)
-    assert hole.notes == () or "Closed early" in hole.notes[-1]
+    assert all("Closed early" in note or "made to fill them" in note for note in hole.notes)
 
 
 def test_closing_early_keeps_whole_items_and_lets_the_model_fill_the_rest():

@@ -10,9 +10,10 @@ from lmmagic.decoding.writer import Writer
 _LONGEST = 12  # steps
 
 
-def without_tail(writer: Writer, cursor: Cursor) -> Cursor | None:
+def without_tail(writer: Writer, cursor: Cursor, wanted: str) -> Cursor | None:
     """For a model that wants none of the allowed tokens."""
-    return before_tail(writer, cursor) or _before_comma(writer, cursor)
+    shorter = before_tail(writer, cursor) or _before_comma(writer, cursor)
+    return shorter or _before_unit(writer, cursor, wanted)
 
 
 def before_tail(writer: Writer, cursor: Cursor) -> Cursor | None:
@@ -24,6 +25,15 @@ def before_tail(writer: Writer, cursor: Cursor) -> Cursor | None:
         is_edge = constraint.is_tail(cursor.text[len(earlier.text) :])
         if is_edge and (ended := writer.finish(earlier, "constraint")).verdict == "valid":
             return ended
+    return None
+
+
+def _before_unit(writer: Writer, cursor: Cursor, wanted: str) -> Cursor | None:
+    """The "3" of "3k", where the model wants to go on with "W"."""
+    parent = cursor.parent
+    if parent and wanted[:1].isalpha() and writer.constraint.ends_in_suffix(cursor.text):
+        ended = writer.finish(parent, "constraint")
+        return ended if parent.text == cursor.text[:-1] and ended.verdict == "valid" else None
     return None
 
 

@@ -92,7 +92,7 @@ class ServedWriter(Writer):
 
     def _strayed(self, cursor: Cursor, word: str) -> Cursor | None:
         """The ended value, if the word that does not fit shows that the model has moved on."""
-        if shorter := without_tail(self, cursor):
+        if shorter := without_tail(self, cursor, word):
             return shorter
         if not (word and (mask := self.mask(cursor))[END_BYTE]):
             return None
