@@ -55,8 +55,9 @@ def learn(
     holes = program.program.holes if isinstance(program, Query) else runner.outputs
     expected = expected_values(gold, holes, [example.record for example in examples])
     labelled = [_Labelled(e, _by_hole(some)) for e, some in zip(examples, expected, strict=True)]
-    embedder = _loaded(embedder) if len(labelled) >= _LEAST_EMBEDDED else None
+    has_many_rows = len(labelled) >= _LEAST_EMBEDDED
     if not isinstance(program, Query):
+        embedder = _loaded(embedder) if has_many_rows else None
         rows = [{**one.example.inputs, **one.answers} for one in labelled if one.answers]
         student = runner.labelled(rows, shots, embedder)  # type: ignore[attr-defined]
         return _reported(student, labelled, [bool(one.answers) for one in labelled], "")
@@ -68,6 +69,8 @@ def learn(
     if not usable:
         reason = next((one.objection for one in labelled if one.answers), _NO_LABEL)
         raise OptionError(f"No row can be an example. The first: {reason}")
+    has_many_options = any(map(labels.are_many_phrases, usable[0].options.values()))
+    embedder = _loaded(embedder) if has_many_rows or has_many_options else None
     taught = LabelledExamples(tuple(one.run for one in usable if one.run), shots, embedder=embedder)
     random.Random(seed).shuffle(usable)
     remark = ""

@@ -7,6 +7,7 @@ import pydantic
 import pytest
 
 import lmmagic
+from lmmagic.decoding.shaping import labels, similarity
 from tests.support.chat_templates import chat_tokenizer
 from tests.support.toys import replier, scripted, tiny_network
 
@@ -26,6 +27,13 @@ class Trip(pydantic.BaseModel):
 def run(source, model, text="Hello", **inputs):
     inputs |= {"teams": TEAMS} if "teams" in source and "teams" not in inputs else {}
     return lmmagic.run(source, model=model, text=text, **inputs)
+
+
+def among_many(sureness, text, source=LABEL):
+    options = [*(f"card_fee_{n}" for n in range(14)), "lost_parcel"]
+    wishes = {f"Label: {option}": (1 - sureness) / 14 for option in options}
+    toy = replier(lambda request: wishes | {"Label: card_fee_0": sureness})
+    return lmmagic.Query(lmmagic.parse(source), {"text": text, "teams": options}, {"model": toy})()
 
 
 def added(result):
@@ -120,11 +128,21 @@ class TestOptions:
         assert result.holes[0].confidence == pytest.approx(odds / (1 + odds), abs=1e-3)
 
     @pytest.mark.parametrize(("sureness", "value"), [(0.3, "lost_parcel"), (0.99, "card_fee_0")])
-    def test_among_many_phrases_shared_words_count_while_it_is_unsure(self, sureness, value):
-        options = [*(f"card_fee_{n}" for n in range(14)), "lost_parcel"]
-        wishes = {f"Label: {option}": (1 - sureness) / 14 for option in options}
-        toy = replier(lambda request: wishes | {"Label: card_fee_0": sureness})
-        assert value == run(LABEL, toy, "My parcel is lost", teams=options).Y
+    def test_among_many_phrases_the_meaning_counts_while_it_is_unsure(self, sureness, value):
+        result = among_many(sureness, "The package never arrived")
+        assert value == result.Y and "in meaning" in result.holes[0].notes[0]
+
+    @pytest.mark.parametrize("listed", ["", "One of {teams}: "])
+    def test_an_input_that_is_typed_into_the_request_counts_too(self, listed):
+        source = LABEL.replace("{text}", f"{listed}The package never arrived")
+        assert among_many(0.3, "", source).Y == "lost_parcel"
+
+    def test_with_no_embedder_to_be_had_the_spelling_counts(self, monkeypatch, tmp_path):
+        monkeypatch.setattr(similarity, "DEFAULT_EMBEDDER", str(tmp_path))
+        monkeypatch.setattr(labels, "default_embedder", similarity.default_embedder.__wrapped__)
+        with pytest.warns(RuntimeWarning, match="by spelling alone.*cannot be loaded"):
+            result = among_many(0.3, "My parcel is lost")
+        assert result.Y == "lost_parcel" and "in spelling" in result.holes[0].notes[0]
 
     def test_samples_follow_the_shares_and_each_has_its_own_confidence(self):
         toy = replier(lambda request: {"Answer: a": 0.75, "Answer: b": 0.25})

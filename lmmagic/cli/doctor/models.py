@@ -51,8 +51,8 @@ def _cache(name: str) -> Generator[Finding, None, bool]:
         if not (os.access(folder, os.R_OK | os.X_OK) and any(folder.glob("models--*"))):
             text = f"{hub.SHARED_CACHE} is {folder}, where no model can be read."
             yield Finding("PROBLEM", "cache", text, f"lmmagic fetch --to {folder}")
-    if not unmet("rag") and not hub.embedder_files(DEFAULT_EMBEDDER).cached():
-        text = f"{DEFAULT_EMBEDDER}, for RAG, is not downloaded."
+    if not hub.embedder_files(DEFAULT_EMBEDDER).cached():
+        text = f"{DEFAULT_EMBEDDER}, for long lists of labels and RAG, is not downloaded."
         yield Finding("note", "cache", text, f"lmmagic fetch --embedder {DEFAULT_EMBEDDER}")
     for judge in () if unmet("rag") else DEFAULT_JUDGES:
         if not hub.judge_files(judge).cached():

@@ -16,7 +16,7 @@ from lmmagic.decoding.shaping import turns
 from lmmagic.decoding.shaping.examples import LabelledExamples
 from lmmagic.decoding.shaping.instructions import MOST_OPTIONS, names_all
 from lmmagic.decoding.shaping.session import ShapingSession
-from lmmagic.decoding.shaping.similarity import index_of
+from lmmagic.decoding.shaping.similarity import default_embedder, index_of
 from lmmagic.trace import Segment, Text
 
 FEW = 12  # a small model keeps this many options in mind, and loses its way in more
@@ -25,13 +25,15 @@ LEAST_LOG_SHARE = -12.0  # below it, differences between options say nothing
 _EMPTY_INPUTS = tuple(Text("inserted", t) for t in ("N/A", "Some text.", "This is an example."))
 # Dividing by the whole bias overcorrects, since some of it is the labels' true frequency.
 _BIAS_POWER, LEAST_LOG_BIAS = 0.5, -8.0
-_LIKENESS_WEIGHT = 40.0  # when the model has no idea; none when it is sure
+# Among many phrases, the input's cosine to each is mixed in, by the model's doubt: not at all when
+# it is sure, and at three to one when it has no idea. Shared spelling is far weaker evidence.
+_MOST_ODDS, _LOGITS_BY_MEANING, _LOGITS_BY_SPELLING = 3.0, 27.0, 3.5
 _SURE_TO_BE_SCORED = 3  # of the options that are most like the input
 _SYNONYMS = {"true": ("Yes", "yes"), "false": ("No", "no")}
 _SEVERAL_WORDS = re.compile(r"\w[\s_.-]\w|[a-z][A-Z]")
 _FITTED = "Its shares are calibrated on the labelled rows."
 _DEBIASED = "Its shares are corrected for the model's bias, as seen on empty inputs such as N/A."
-_BY_WORDS = "As far as the model was unsure, options that share words with the input gained."
+_ALIKE = "As far as the model was unsure, options that are like the input in {} gained."
 
 
 @dataclass(frozen=True)
@@ -49,10 +51,12 @@ def rank(
     is_taught, is_few = bool(examples and examples.teaches(hole)), len(options) <= FEW
     are_letters = all(len(option.strip()) == 1 for option in options)  # they mean nothing alone
     spelt = [[option] if is_taught else _spellings(option, is_few) for option in options]
-    is_alike_helpful = not is_few and 2 * sum(map(_is_phrase, options)) > len(options)
-    alike = np.zeros(len(options))
-    if calibration or is_alike_helpful:
+    alike, embedder = np.zeros(len(options)), None
+    if calibration and examples:
         alike = likeness(blank.own_segments, hole, options, examples)
+    elif are_many_phrases(options) and (text := _input_text(blank.own_segments, options)):
+        embedder = default_embedder()
+        alike = index_of(tuple(options), embedder).similarities(text)
     needed = {
         int(i) for i in np.argsort(-alike)[:_SURE_TO_BE_SCORED] if alike[i] > 0 and not is_few
     }
@@ -71,8 +75,10 @@ def rank(
             correction = _BIAS_POWER * np.maximum(np.mean(bias, 0), LEAST_LOG_BIAS)
             return Ranked(normalised(scores - correction), (_DEBIASED,))
         if alike.any():
-            doubt = 1 - np.exp(scores.max())
-            return Ranked(normalised(scores + _LIKENESS_WEIGHT * doubt * alike), (_BY_WORDS,))
+            odds = _MOST_ODDS * (1 - np.exp(scores.max()))
+            logits = alike * (_LOGITS_BY_MEANING if embedder else _LOGITS_BY_SPELLING)
+            note = _ALIKE.format("meaning" if embedder else "spelling")
+            return Ranked(normalised((scores + odds * logits) / (1 + odds)), (note,))
         return Ranked(scores)
 
     # An option may not win on an estimate.
@@ -101,23 +107,35 @@ def normalised(scores: Scores) -> Scores:
 
 
 def likeness(
-    segments: Sequence[Segment],
-    hole: str,
-    options: Sequence[str],
-    examples: LabelledExamples | None,
+    segments: Sequence[Segment], hole: str, options: Sequence[str], examples: LabelledExamples
 ) -> Scores:
     """The input's cosine to each option's centroid: that of its name and of its examples."""
-    text = "\n".join(segment.text for segment in _inputs(segments, options))
-    total, count = examples.likeness(segments, hole, options) if examples else (0.0, 0.0)
-    names = index_of(tuple(options), examples.embedder if examples else None)
-    found: Scores = (names.similarities(text) + total) / np.sqrt(1 + count)
+    total, count = examples.likeness(segments, hole, options)
+    by_name = index_of(tuple(options), examples.embedder).similarities(
+        _input_text(segments, options)
+    )
+    found: Scores = (by_name + total) / np.sqrt(1 + count)
     return found
+
+
+def _input_text(segments: Sequence[Segment], options: Sequence[str]) -> str:
+    """The request itself if the input was typed into it, without a list of the options."""
+    if inputs := _inputs(segments, options):
+        return "\n".join(segment.text for segment in inputs)
+    typed = "".join(s.text for s in _request(segments) if s.kind != "role" and not s.is_added)
+    if names_all(typed, options):
+        return re.sub("|".join(map(re.escape, sorted(options, key=len, reverse=True))), "", typed)
+    return typed
+
+
+def _request(segments: Sequence[Segment]) -> Sequence[Segment]:
+    reply = max((i for i, s in enumerate(segments) if s.kind == "role"), default=len(segments))
+    return segments[turns.request(segments, reply)]
 
 
 def _inputs(segments: Sequence[Segment], options: Sequence[str]) -> list[Segment]:
     """What was inserted into the last request, apart from a list of the options."""
-    reply = max((i for i, s in enumerate(segments) if s.kind == "role"), default=len(segments))
-    inserted = turns.inputs(segments[turns.request(segments, reply)])
+    inserted = turns.inputs(_request(segments))
     return [segment for segment in inserted if not names_all(segment.text, options)]
 
 
@@ -128,9 +146,10 @@ def _without_input(blank: Blank, options: Sequence[str]) -> list[list[Segment]]:
     return [[empty if id(s) in inputs else s for s in blank.segments] for empty in empties]
 
 
-def _is_phrase(option: str) -> bool:
+def are_many_phrases(options: Sequence[str]) -> bool:
     """A phrase describes its inputs. A name that an input mentions is often not its answer."""
-    return bool(_SEVERAL_WORDS.search(option))
+    phrases = sum(bool(_SEVERAL_WORDS.search(option)) for option in options)
+    return len(options) > FEW and 2 * phrases > len(options)
 
 
 def _spellings(option: str, is_one_of_few: bool) -> list[str]:

@@ -9,12 +9,13 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lmmagic.models.embedding import mean_pooled
+from lmmagic.errors import ModelError, warn_user
+from lmmagic.models.embedding import DEFAULT_EMBEDDER, mean_pooled
 
 _WORD = re.compile(r"[^\W_]+")
 _CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
@@ -58,6 +59,17 @@ class TextIndex:
 
 
 index_of = lru_cache(16)(TextIndex)
+
+
+@cache
+def default_embedder() -> str | None:
+    """A cell that names no embedder must run with no network too. It is tried for once."""
+    try:
+        mean_pooled(DEFAULT_EMBEDDER)
+    except ModelError as error:
+        warn_user(f"Long lists of options are compared with the input by spelling alone. {error}")
+        return None
+    return DEFAULT_EMBEDDER
 
 
 @lru_cache(256)
