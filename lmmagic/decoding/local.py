@@ -17,6 +17,7 @@ from lmmagic.decoding.blank import Blank
 from lmmagic.decoding.closing_tokens import with_closings_healed
 from lmmagic.decoding.cursor import END, Cursor
 from lmmagic.decoding.recording import record
+from lmmagic.decoding.recovery.evasions import with_opening_quote
 from lmmagic.decoding.recovery.loops import out_of_room
 from lmmagic.decoding.recovery.tails import before_tail, without_tail
 from lmmagic.decoding.scheduler import Task
@@ -141,8 +142,9 @@ class LocalWriter(Writer):
         best = float(keys.max())
         if not tried and (model_step.masked_mass or 0) > 0.5:
             wanted = self.vocabulary.pieces[logits.argmax()].decode(errors="ignore")
-            if shorter := without_tail(self, cursor, wanted):
-                yield shorter
+            for mend in without_tail, with_opening_quote:
+                if mended := mend(self, cursor, wanted):
+                    yield mended
         for choice in tried:
             keys[ending if choice == END else choice] = -np.inf
         token = int(keys.argmax())

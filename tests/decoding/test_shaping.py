@@ -40,6 +40,29 @@ def added(result):
     return [segment.text for segment in result.attempts[-1].segments if segment.is_added]
 
 
+class TestCollections:
+    SOURCE = '"{:user}{text}{:assistant}[Y: T]"'
+
+    @pytest.mark.parametrize("meant", ["[tea, milk]", '[{"drink": "tea"}]', "['tea']"])
+    def test_a_list_is_not_closed_because_its_first_quote_was_left_out(self, meant):
+        toy = replier(lambda request: [meant, "[]", '["tea"]'])
+        assert run(self.SOURCE, toy, T=list[str]).Y == ["tea"]
+        assert run(self.SOURCE, toy, T=list[str], literal=True).Y == []
+
+    def test_nor_is_a_list_of_numbers(self):
+        toy = replier(lambda request: ["[two]", "[]", "[2]"])
+        assert run(self.SOURCE, toy, T=list[int]).Y == [2]
+
+    @pytest.mark.parametrize("meant", ["[]", "[none]", "There are none."])
+    def test_one_that_is_meant_to_be_empty_stays_so(self, meant):
+        toy = replier(lambda request: [meant, "[]", '["tea"]'])
+        assert run(self.SOURCE, toy, T=list[str]).Y == []
+
+    def test_a_dict_is_asked_for_in_words(self):
+        result = run(self.SOURCE, replier(lambda request: ['{"a": 1}']), T=dict[str, int])
+        assert added(result) == ["Reply with a JSON object that maps each name to its integer.\n\n"]
+
+
 class TestWhereItApplies:
     TOY = replier(lambda request: ["Label: billing", "billing", "4", "{}"])
 

@@ -27,6 +27,7 @@ Schema = dict[str, Any]
 _EMPTY = re.compile(r"\s*([\[{])(\s*)[\]}]")
 _NOTHING = re.compile(r"(?i)\s*(none|no|nothing|nil|null|n|empty|keine?)")
 _PROSE = re.compile(r"\s*[\w*•-]")
+_ITEM = re.compile(r"\s*[\w{\['-]")
 
 
 def without_evasion(writer: Writer, value: Cursor, random: np.random.Generator) -> Task[Cursor]:
@@ -37,7 +38,7 @@ def without_evasion(writer: Writer, value: Cursor, random: np.random.Generator) 
     if opening := _unmeant_opening(writer, value):
         start = writer.start.under(_narrowed(writer.constraint, _with_a_member))
         is_text = opening == "{" or shape.schema.get("items") == {"type": "string"}
-        lead = " " * bool(writer.last_character.strip())
+        lead = " " * bool(writer.last_character.strip() and not _opens_reply(writer))
         begun = writer.write(start, lead + opening + '"' * is_text)
         note = "The model wanted prose, and closed the brackets at once. It was made to fill them."
     elif (refused := _refused_end(value)) and _anchored(shape.schema) != shape.schema:
@@ -54,16 +55,39 @@ def without_evasion(writer: Writer, value: Cursor, random: np.random.Generator) 
     return again.noted(note) if again.verdict == "valid" else value
 
 
+def with_opening_quote(writer: Writer, cursor: Cursor, wanted: str) -> Cursor | None:
+    """Begins again with `["` where the model wants no string after `[`, and must write one.
+
+    Models read those two characters as one token. After a lone bracket a quote is so unlikely
+    that the mask leaves little but to close the list.
+    """
+    is_item = _ITEM.match(wanted) and not _NOTHING.fullmatch(wanted)
+    if cursor.text.strip() != "[" or not is_item or writer.session.decoding.literal:
+        return None
+    is_json = any(isinstance(typed.shape, Json) for typed in writer.constraint.types)
+    begun = writer.write(writer.start, cursor.text.rstrip() + '"') if is_json else None
+    return begun and begun.noted("The model left out the first item's quote, so it was written in.")
+
+
 def _unmeant_opening(writer: Writer, value: Cursor) -> str | None:
-    """The bracket of an empty value, unless the model meant it, or was told the form."""
+    """The bracket of an empty value, unless the model meant it."""
     if not (empty := _EMPTY.fullmatch(value.text)):
         return None
-    written = (s for s in reversed(writer.blank.own_segments) if s.text.strip())
-    is_told = next((s.kind == "role" for s in written), False)  # it opens a reply
-    wishes = [_refused(cursor) for cursor in value.lineage() if not cursor.verdict]
-    if is_told or any(map(_NOTHING.fullmatch, wishes)):
+    steps = [cursor for cursor in value.lineage() if not cursor.verdict]
+    wishes = [_refused(cursor) for cursor in steps]
+    if any(map(_NOTHING.fullmatch, wishes)):
         return None
+    if _opens_reply(
+        writer
+    ):  # it was told the form, so only what it wanted within the brackets counts
+        inside = (_refused(c) for c in steps if c.parent and c.parent.text.strip() == empty[1])
+        return empty[1] if any(map(str.strip, inside)) else None
     return empty[1] if empty[2] or any(map(_PROSE.match, wishes)) else None
+
+
+def _opens_reply(writer: Writer) -> bool:
+    written = (s for s in reversed(writer.blank.own_segments) if s.text.strip())
+    return next((s.kind == "role" for s in written), False)
 
 
 def _refused(cursor: Cursor) -> str:

@@ -13,6 +13,7 @@ from lmmagic.constraints.spans import MARK
 MOST_OPTIONS = 256  # that are listed, and compared as wholes
 _MOST_LISTED_IN_A_FIELD = 32
 _DEEPEST = 4
+_MAPPING = "{string: "
 _BOUNDS = {
     "minimum": "at least",
     "exclusiveMinimum": "above",
@@ -72,6 +73,10 @@ def _tool(tool: Mapping[str, Any]) -> str:
 
 def _json(schema: Mapping[str, Any], is_invented: bool) -> str:
     form = Form(schema)
+    # Shown the form of a dict, a small model takes "string" for its key.
+    if schema.get("type") == "object" and form.text.startswith(_MAPPING):
+        each = form.text.removeprefix(_MAPPING).removesuffix(", ...}")
+        return f"Reply with a JSON object that maps each name to its {each}."
     sentences = ["Reply with JSON of this form."]
     if form.has_optional and not is_invented:
         sentences.append("Use null where the text does not say.")
@@ -139,7 +144,7 @@ class Form:
         if depth < _DEEPEST and schema.get("items"):
             return f"[{self._either(schema['items'], depth + 1)}, ...]"
         if depth < _DEEPEST and isinstance(each := schema.get("additionalProperties"), dict):
-            return f"{{string: {self._either(each, depth + 1)}, ...}}"
+            return f"{_MAPPING}{self._either(each, depth + 1)}, ...}}"
         facts = [_FORMATS.get(name := schema.get("format", ""), name), *_bounds(schema)]
         remark = ", ".join(filter(None, facts)) if MARK not in schema else ""
         return str(schema.get("type", "any")) + (f" ({remark})" if remark else "")
