@@ -46,6 +46,13 @@ class _Generator(GenerateJsonSchema):
     def datetime_schema(self, schema: Any) -> Any:
         return {**super().datetime_schema(schema), **_zoned("datetime", schema)}
 
+    def enum_schema(self, schema: Any) -> Any:
+        """The numbers of an Enum tell a model nothing."""
+        names = [
+            f"{m.value} is {m.name}" for m in schema["members"] if not isinstance(m.value, str)
+        ]
+        return super().enum_schema(schema) | ({"description": ", ".join(names)} if names else {})
+
     def dict_schema(self, schema: Any) -> Any:
         is_numbered = schema.get("keys_schema", {}).get("type") == "int"
         names = {"propertyNames": {"pattern": f"^({functions.INTEGER})$"}} if is_numbered else {}

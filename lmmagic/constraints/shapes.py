@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any, Literal
 
 from lmmagic.constraints import json_scalars, json_tree
@@ -17,9 +19,10 @@ from lmmagic.constraints.spans import Copied
 from lmmagic.constraints.spellings import Restated, Standard
 
 Kind = Literal[
-    "options", "json", "call", "tools", "span", "regex", "grammar",
+    "options", "json", "call", "tools", "span", "regex", "grammar", "phrase",
     "int", "float", "decimal", "date", "time", "datetime",
 ]  # fmt: skip
+_LONGEST_PHRASE = 5  # words
 _KEYWORDS = {comparison: keyword for keyword, comparison in json_scalars.BOUNDS.items()}
 
 
@@ -32,6 +35,8 @@ class HoleShape:
     schema: dict[str, Any] | None = None  # of JSON or a number. A span has `"x-span": true`.
     pattern: str = ""  # a regex, or a Lark grammar
     tools: tuple[dict[str, Any], ...] = ()  # each with its name, description and parameters
+    names: tuple[str, ...] = ()  # of options that are an Enum's numbers
+    words: int = 0  # the most in a phrase
 
     @property
     def is_json(self) -> bool:
@@ -45,7 +50,8 @@ class HoleShape:
 def shape_of(constraint: Constraint, with_predicates: bool = True) -> HoleShape | None:
     """None for free text. To list options, the program's own conditions are run on each."""
     if (listed := _listed(constraint.condition)) is not None:
-        return HoleShape("options", _valid(listed, constraint, with_predicates))
+        options = _valid(listed, constraint, with_predicates)
+        return HoleShape("options", options, names=member_names(constraint, options))
     parts = [part.atom if isinstance(part, Viewed) else part for part in constraint.required]
     typed = next((part for part in parts if isinstance(part, Typed)), None)
     match typed and typed.shape:
@@ -65,6 +71,24 @@ def shape_of(constraint: Constraint, with_predicates: bool = True) -> HoleShape 
         return HoleShape("int", schema=_number_schema("int", parts))
     regexes = (part for part in parts if isinstance(part, Regex) and part.method == "fullmatch")
     return next((HoleShape("regex", pattern=regex.compiled.pattern) for regex in regexes), None)
+
+
+def phrase_of(constraint: Constraint) -> HoleShape | None:
+    """A bound of a few words leaves room for an answer, but not for a sentence that leads to it."""
+    parts = [part.atom if isinstance(part, Viewed) else part for part in constraint.required]
+    bounds = (part.high for part in parts if isinstance(part, Count) and part.unit == "words")
+    most = min((high for high in bounds if high), default=0)
+    return HoleShape("phrase", words=most) if 0 < most <= _LONGEST_PHRASE else None
+
+
+def member_names(constraint: Constraint, options: Sequence[str]) -> tuple[str, ...]:
+    """The numbers of an Enum tell a model nothing. Other options have no names."""
+    for typed in constraint.types:
+        if typed.family == "choice" and all(typed.check(option, 0) for option in options):
+            members = [typed.value(option) for option in options]
+            if all(isinstance(one, Enum) and not isinstance(one.value, str) for one in members):
+                return tuple(one.name for one in members)
+    return ()
 
 
 def _number_schema(kind: str, parts: list[Condition]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from lmmagic.constraints.shapes import HoleShape, shape_of
+from lmmagic.constraints.shapes import HoleShape, phrase_of, shape_of
 from lmmagic.decoding.cursor import Cursor
 from lmmagic.decoding.scheduler import Task
 from lmmagic.decoding.shaping import additions, drafts, turns
@@ -50,7 +50,7 @@ def _owns_request(branch: Branch, reply_start: int) -> bool:
 def _shape(opened: OpenHole) -> HoleShape | None:
     if opened.distribution:
         return HoleShape("options", tuple(map(str, opened.distribution)))
-    shape = shape_of(opened.constraint, with_predicates=False)
+    shape = shape_of(opened.constraint, with_predicates=False) or phrase_of(opened.constraint)
     return None if shape and shape.kind == "options" and len(shape.options) < 2 else shape
 
 
@@ -63,14 +63,16 @@ def begun(branch: Branch, opened: OpenHole, random: np.random.Generator) -> Task
     draft = None
     if run.decoding.thinking:
         draft = yield from drafts.thought(run, opened, random, watch)
-    elif reply.is_drafted:
-        draft = yield from drafts.first_answer(run, opened, reply.is_number, random, watch)
+    elif reply.is_drafted and reply.shape:
+        draft = yield from drafts.first_answer(run, opened, reply.shape, random, watch)
+    if is_refused := bool(draft and draft.is_refusal):
+        draft, opened = None, replace(opened, notes=(*opened.notes, drafts.REFUSED))
     if draft and reply.is_drafted and draft.is_unled and draft.hole.ended == "model":
         answer = draft.hole.text.strip()
         if opened.constraint.check(answer, draft.hole.tokens):
             random.bit_generator.state = state  # so that the same tokens are drawn under the mask
             return replace(opened, reply=replace(reply, is_begun=True, answer=answer))
-    reply = replace(reply, is_begun=True, draft=draft)
+    reply = replace(reply, is_begun=True, draft=draft, is_refused=is_refused)
     added = additions.opening(run, reply)
     branch.segments += added
     return replace(opened.followed_by(added), reply=reply)

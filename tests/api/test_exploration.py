@@ -404,10 +404,10 @@ def test_a_hole_whose_options_were_scored_can_take_another():
 
 def test_a_branch_keeps_what_lmmagic_added_and_the_draft():
     working = "Let's think step by step. First, two and two is 4."
-    toy = replier(lambda request: [working, f"{working}\n\nAnswer: 4"])
+    toy = replier(lambda request: [working, f"{working}\n\nAnswer (the value alone): 4"])
     run = explore('"{:user}2 + 2?{:assistant}[N: int]"', model=toy, thinking=30)
     first = run.result
-    assert first.prompt.endswith(f"{working}\n\nAnswer: 4")
+    assert first.prompt.endswith(f"{working}\n\nAnswer (the value alone): 4")
     run.edit(first.holes[0], "5")
     assert run.result.prompt == first.prompt[:-1] + "5"
     assert run.result.holes[0].thought == first.holes[0].thought != ""

@@ -131,7 +131,11 @@ def test_an_embedder_that_cannot_be_loaded_is_named_at_once(tmp_path):
 def test_examples_give_way_where_working_it_out_does_better():
     def wishes(request):
         total = sum(map(int, re.findall(r"\d+", request.rpartition("((user))")[2])))
-        return ["0"] if "((assistant))" in request else ["So", f"So\n\nAnswer: {total}"]
+        return (
+            ["0"]
+            if "((assistant))" in request
+            else ["So", f"So\n\nAnswer (the value alone): {total}"]
+        )
 
     rows = [{"text": f"{n} and 1", "total": n + 1} for n in range(3)]
     better = learnt('"{:user}{text}{:assistant}[Y: int]"', rows, {"Y": "total"}, replier(wishes))

@@ -27,6 +27,9 @@ class Contact(pydantic.BaseModel):
     ("request_", "kind", "right"),
     [
         ("How many legs does a spider have?", int, 8),
+        ("What is 15% of 80?", float, 12),
+        ("How many minutes are in 3 hours?", int, 180),
+        ("When is the train? Platform 4, departs 09:15.", dt.time, dt.time(9, 15)),
         ("Is a whale a fish?", bool, False),
         ("The parcel weighs 3.25kg. How heavy is it?", float, 3.25),
         ("We meet on 3 March 2026. When do we meet?", dt.date, dt.date(2026, 3, 3)),

@@ -1,5 +1,6 @@
 """What lmmagic adds where a shaped hole opens a reply, and that `literal` adds nothing."""
 
+import enum
 import json
 from typing import Literal
 
@@ -15,6 +16,11 @@ TEAMS = ["billing", "tech_support"]
 LABEL = '"{:user}Ticket: {text}{:assistant}[Y]" where Y in teams'
 LEAD = "Let's think step by step. First,"
 NUMBER = '"{:user}{text}{:assistant}[Y: int]"'
+
+
+class Urgency(enum.Enum):
+    LOW = 1
+    HIGH = 2
 
 
 class Trip(pydantic.BaseModel):
@@ -40,7 +46,7 @@ def added(result):
     return [segment.text for segment in result.attempts[-1].segments if segment.is_added]
 
 
-class TestCollections:
+class TestTypes:
     SOURCE = '"{:user}{text}{:assistant}[Y: T]"'
 
     @pytest.mark.parametrize("meant", ["[tea, milk]", '[{"drink": "tea"}]', "['tea']"])
@@ -57,6 +63,22 @@ class TestCollections:
     def test_one_that_is_meant_to_be_empty_stays_so(self, meant):
         toy = replier(lambda request: [meant, "[]", '["tea"]'])
         assert run(self.SOURCE, toy, T=list[str]).Y == []
+
+    @pytest.mark.parametrize(
+        ("kind", "written", "value"),
+        [(int, "30", 30), (int, "null", None), (str, '"Oslo"', "Oslo"), (str, '"Unknown"', None)],
+    )
+    def test_a_value_that_may_be_null_is_asked_for_as_a_record(self, kind, written, value):
+        toy = replier(lambda request: ["null", f'{{"y": {written}}}'])
+        result = run(self.SOURCE, toy, "Mia, 30, lives in Oslo", T=kind | None)
+        assert value == result.Y and result.prompt.endswith(f'{{"y": {json.dumps(value)}}}')
+
+    def test_an_enums_numbers_are_named(self):
+        toy = replier(lambda request: ["Answer: High" if "Hello" in request else "?", "Answer: 1"])
+        result = run(self.SOURCE, toy, T=Urgency)
+        assert result.Y is Urgency.HIGH and "LOW (1), HIGH (2)" in added(result)[0]
+        ticket = pydantic.create_model("Ticket", urgency=(Urgency, ...))
+        assert "1 or 2 /* 1 is LOW, 2 is HIGH */" in added(run(self.SOURCE, toy, T=ticket))[0]
 
     def test_a_dict_is_asked_for_in_words(self):
         result = run(self.SOURCE, replier(lambda request: ['{"a": 1}']), T=dict[str, int])
@@ -188,7 +210,7 @@ class TestOptions:
 
 
 class TestDrafts:
-    WORKED = "2 + 2 is 4.\n\nAnswer: 4"
+    WORKED = "2 + 2 is 4.\n\nAnswer (the value alone): 4"
 
     def worker(self):
         return replier(lambda request: ["2 + 2 is 4.", self.WORKED])
@@ -207,13 +229,34 @@ class TestDrafts:
         result = run(NUMBER, serve(toy, owner).url)
         assert (result.Y, result.holes[0].thought) == (4, "2 + 2 is 4.")
 
+    def test_a_refusal_is_ended_at_once_and_left_out(self):
+        toy = replier(lambda request: ["I'm sorry, but I cannot.", "Answer (the value alone): 4"])
+        result = run(NUMBER, toy)
+        assert (result.Y, added(result)) == (4, ["Answer (the value alone): "])
+        assert "cannot answer" in result.holes[0].notes[0] and not result.holes[0].thought
+
+    @pytest.mark.parametrize(
+        ("bound", "cue"), [("== 1", "one word"), ("< 3", "at most 2 words"), ("< 9", None)]
+    )
+    def test_a_bound_of_a_few_words_gets_the_answer_and_not_its_first_words(self, bound, cue):
+        toy = replier(lambda request: ["It is Lima.", f"It is Lima.\n\nAnswer ({cue}): Lima"])
+        result = run(f'"{{:user}}{{text}}{{:assistant}}[Y]" where len(WORDS(Y)) {bound}', toy)
+        assert ("Lima" if cue else "It is Lima.") == result.Y
+
     def test_a_chat_api_that_gives_the_value_at_once_is_asked_once(self, serve):
         server = serve(owner="openai", replies=["42"])
         result = run(NUMBER, server.url)
         assert (result.Y, result.usage.requests) == (42, 1)
 
     def test_a_value_that_comes_at_once_needs_no_cue_and_is_sampled_fairly(self):
-        toy = replier(lambda request: {"7": 0.25, "8": 0.25, "Hm": 0.5, "Hm\n\nAnswer: 9": 1e-6})
+        toy = replier(
+            lambda request: {
+                "7": 0.25,
+                "8": 0.25,
+                "Hm": 0.5,
+                "Hm\n\nAnswer (the value alone): 9": 1e-6,
+            }
+        )
         results = run(f"sample(n=120)\n{NUMBER}", toy, seed=0)
         assert all(bool(added(result)) == (result.Y == 9) for result in results)
         assert all(18 < sum(value == result.Y for result in results) < 44 for value in (7, 8))
@@ -221,7 +264,7 @@ class TestDrafts:
     @pytest.mark.parametrize(("first", "value"), [("9", 7), ("It is 9.", 7), ("4", 4)])
     def test_a_bare_guess_at_a_problem_is_worked_out_and_a_copy_is_not(self, first, value):
         worked = f"{LEAD} 3 + 4 = 7"
-        toy = replier(lambda request: [first, worked, f"{worked}\n\nAnswer: 7"])
+        toy = replier(lambda request: [first, worked, f"{worked}\n\nAnswer (the value alone): 7"])
         assert value == run(NUMBER, toy, "Ann has 3 hens and 4 ducks." + " And so on." * 5).Y
 
     def test_thinking_bounds_a_draft_before_free_text(self):

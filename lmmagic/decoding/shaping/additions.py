@@ -6,13 +6,13 @@ Each addition is a segment whose `source` gives the reason, so the trace shows a
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lmmagic.constraints.shapes import HoleShape
 from lmmagic.decoding.session import Session
 from lmmagic.decoding.shaping import turns
 from lmmagic.decoding.shaping.drafts import DraftAnswer, spare
-from lmmagic.decoding.shaping.instructions import asks_to_invent, instruction
+from lmmagic.decoding.shaping.instructions import asks_to_invent, branches, instruction
 from lmmagic.decoding.shaping.session import ShapingSession
 from lmmagic.trace import Segment, Text
 
@@ -27,8 +27,10 @@ class Reply:
     shape: HoleShape | None  # None for free text, and under `literal`
     is_taught: bool  # examples show how to answer, and so replace the draft and the cue
     is_invented: bool
+    key: str | None = None  # under which a value that may be null is asked for
     is_begun: bool = False  # whether the draft and the cue are in the prompt
     draft: DraftAnswer | None = None
+    is_refused: bool = False  # whether a draft was dropped, since it began with a refusal
     answer: str | None = None  # a draft that was nothing but a valid value
 
     @classmethod
@@ -43,19 +45,30 @@ class Reply:
         request = segments[turns.request(segments, start)]
         words = "".join(segment.text for segment in request if segment.kind == "template")
         is_taught = bool(session.examples and session.examples.teaches(hole))
-        return cls(
-            shape, is_taught, asks_to_invent(words), any(s.is_added for s in segments[start + 1 :])
-        )
+        has_key = _is_optional_scalar(shape) and not (is_taught or session.is_chat_api)
+        is_begun = any(segment.is_added for segment in segments[start + 1 :])
+        key = hole.lower() if has_key else None
+        return cls(shape, is_taught, asks_to_invent(words), key, is_begun)
 
     @property
-    def is_number(self) -> bool:
-        return bool(self.shape and self.shape.is_number)
+    def told(self) -> HoleShape | None:
+        """Asked for a bare `integer or null`, a small model always says null. In a record, not."""
+        if not (self.shape and self.shape.schema and self.key):
+            return self.shape
+        record = {"type": "object", "properties": {self.key: self.shape.schema}}
+        return replace(self.shape, schema=record | {"$defs": self.shape.schema.get("$defs", {})})
 
     @property
     def is_drafted(self) -> bool:
         """Whether the model may first answer in its own way. Options and JSON need no draft."""
         shape = self.shape
         return bool(shape and shape.kind != "options" and not (shape.is_json or self.is_taught))
+
+
+def _is_optional_scalar(shape: HoleShape | None) -> bool:
+    schema = shape.schema if shape and shape.kind == "json" else None
+    types = {way.get("type") for way in branches(schema, schema or {})}
+    return {"null"} < types <= {"null", "string", "integer", "number", "boolean"}
 
 
 def instructed(
@@ -78,7 +91,7 @@ def instructed(
 
 
 def _instruction(session: Session, segments: tuple[Segment, ...], reply: Reply) -> list[Text]:
-    shape = reply.shape
+    shape = reply.told
     if shape is None or (session.is_chat_api and shape.kind in ("options", "json")):
         return []  # the request to a chat API has the schema in it
     if _call_markup(session, shape):
@@ -111,17 +124,28 @@ def opening(session: Session, reply: Reply) -> tuple[Text, ...]:
     if markup := _call_markup(session, shape):
         return (*added, Text("template", markup[0], _CALL))
     is_bare = reply.is_taught or session.is_chat_api or not shape or shape.kind != "options"
-    if is_in_reply or not is_bare:
+    if reply.key:
+        added.append(Text("added", f"{{{json.dumps(reply.key, ensure_ascii=False)}: ", _CUE))
+    elif is_in_reply or reply.is_refused or not is_bare:
         options = shape.options if shape else ()
         word = "Label" if not is_in_reply and _are_labels(options) else "Answer"
+        word += _reminder(shape) if shape and reply.is_drafted else ""
         has_own_space = bool(options) and all(option.startswith(" ") for option in options)
         added.append(Text("added", f"{word}:{'' if has_own_space else ' '}", _CUE))
     return tuple(added)
 
 
 def closing(session: Session, reply: Reply) -> tuple[Text, ...]:
-    markup = _call_markup(session, reply.shape)
-    return (Text("template", markup[1], _CALL),) if markup else ()
+    if markup := _call_markup(session, reply.shape):
+        return (Text("template", markup[1], _CALL),)
+    return (Text("template", "}", "the end of the answer"),) if reply.key else ()
+
+
+def _reminder(shape: HoleShape) -> str:
+    """Without it a small model repeats its draft, and "15% of 80 is 12" is cut to 15."""
+    if shape.kind != "phrase":
+        return " (the value alone)"
+    return " (one word)" if shape.words == 1 else f" (at most {shape.words} words)"
 
 
 def _are_labels(options: tuple[str, ...]) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from lmmagic.constraints.atoms import Count
 from lmmagic.constraints.conditions import Stop
 from lmmagic.constraints.constraint import Clause, Constraint
+from lmmagic.constraints.shapes import HoleShape
 from lmmagic.decoding.blank import Blank
 from lmmagic.decoding.filling import fill
 from lmmagic.decoding.scheduler import Task
@@ -25,6 +26,11 @@ _STEP_BY_STEP = Text("added", "Let's think step by step. First,", "a start for t
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 _LONGEST_GUESS = 24  # tokens
 _SHORTEST_PROBLEM = 20  # words
+_PHRASE_DRAFT_TOKENS = 48
+# Asked for a fact that stands in the request, a small model often says that it has no access to it.
+_REFUSALS = ("I'm sorry", "I am sorry", "I apologize", "I'm unable", "I'm an AI", "I am an AI")
+_AT_A_REFUSAL = tuple(Clause("a refusal", Stop(phrase, keep=True)) for phrase in _REFUSALS)
+REFUSED = "The model began to say that it cannot answer, so it was asked for the value at once."
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,10 @@ class DraftAnswer:
     hole: Hole
     segments: tuple[Text, ...]  # as it stands in the prompt
     is_unled: bool = False  # whether it is the model's own first answer
+
+    @property
+    def is_refusal(self) -> bool:
+        return self.is_unled and self.hole.text.strip() in _REFUSALS
 
     @property
     def is_in_reply(self) -> bool:
@@ -58,11 +68,12 @@ def thought(
 
 
 def first_answer(
-    session: Session, blank: Blank, is_number: bool, random: np.random.Generator, watch: Watch
+    session: Session, blank: Blank, shape: HoleShape, random: np.random.Generator, watch: Watch
 ) -> Task[DraftAnswer | None]:
     """Asked for its working at once, a model also does sums on a number that it should copy."""
-    hole = yield from _free(session, blank, (), DRAFT_TOKENS, random, watch)
-    if hole and is_number and _is_a_guess(hole, blank):
+    tokens = _PHRASE_DRAFT_TOKENS if shape.kind == "phrase" else DRAFT_TOKENS
+    hole = yield from _free(session, blank, (), tokens, random, watch, *_AT_A_REFUSAL)
+    if hole and shape.is_number and _is_a_guess(hole, blank):
         lead = (_STEP_BY_STEP,)
         return _in_reply(
             (yield from _free(session, blank, lead, DRAFT_TOKENS, random, watch)), lead

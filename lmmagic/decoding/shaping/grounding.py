@@ -93,9 +93,10 @@ class Record:
     def chance(self, key: str) -> float:
         return self._own[key].chance or 0.0
 
-    def chance_of_others(self) -> float:
-        """That of the values under the keys that are no slots."""
-        others = (key for key in self.value if key not in self.slots)
+    def chance_of_others(self, slots: Mapping[str, str | None]) -> float:
+        """That of the values which slot filling did not weigh, and which stay."""
+        kept = json.loads(self.grounded(slots)[0])
+        others = (k for k in self.value if k not in self.slots or (k not in slots and kept.get(k)))
         return math.prod(_Written(self._steps).whole_value(key) for key in others)
 
     def grounded(self, slots: Mapping[str, str | None]) -> tuple[str, tuple[str, ...]]:

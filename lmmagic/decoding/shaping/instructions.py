@@ -46,6 +46,11 @@ def _folded(text: str) -> str:
 def instruction(shape: HoleShape, prompt: str, is_invented: bool) -> str:
     """What the model must be told that the prompt does not say. It may be nothing."""
     match shape.kind:
+        case "options" if shape.names and len(shape.options) <= MOST_OPTIONS:
+            named = zip(shape.names, shape.options, strict=True)
+            return (
+                f"Answer with one of: {', '.join(f'{name} ({option})' for name, option in named)}"
+            )
         case "options" if 1 < len(shape.options) <= MOST_OPTIONS:
             joint = "; " if any("," in option for option in shape.options) else ", "
             listing = joint.join(option.strip() for option in shape.options)
@@ -152,6 +157,9 @@ class Form:
     def _fields(self, schema: dict[str, Any], depth: int) -> Iterator[str]:
         for key, field in schema["properties"].items():
             kinds = self._either(field, depth, key not in schema.get("required", ()))
-            if isinstance(field, dict) and (description := field.get("description")):
+            enums = [way for way in branches(field, self._root) if "$ref" in way and "enum" in way]
+            targets = [resolved({"$ref": way["$ref"]}, self._root) for way in enums]
+            said = (one.get("description") for one in (field, *targets) if isinstance(one, dict))
+            if description := "; ".join(filter(None, said)):
                 kinds += f" /* {' '.join(description.split())} */"
             yield f"{json.dumps(key, ensure_ascii=False)}: {kinds}"

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lmmagic.constraints.shapes import member_names
 from lmmagic.decoding.blank import Blank
 from lmmagic.decoding.option_scoring import Scores, score_options
 from lmmagic.decoding.scheduler import Task, together
@@ -51,6 +52,8 @@ def rank(
     is_taught, is_few = bool(examples and examples.teaches(hole)), len(options) <= FEW
     are_letters = all(len(option.strip()) == 1 for option in options)  # they mean nothing alone
     spelt = [[option] if is_taught else _spellings(option, is_few) for option in options]
+    for texts, name in zip(spelt, member_names(blank.constraint, options), strict=False):
+        texts += [] if is_taught else _spellings(name, is_few)
     alike, embedder = np.zeros(len(options)), None
     if calibration and examples:
         alike = likeness(blank.own_segments, hole, options, examples)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +18,7 @@ from lmmagic.decoding.shaping.grounding import Record
 from lmmagic.decoding.shaping.session import ShapingSession
 from lmmagic.decoding.shaping.slots import Slots, fill_slots
 from lmmagic.decoding.writer import Filled, Watch, Writer
-from lmmagic.trace import Ending
+from lmmagic.trace import Ending, Step
 
 _MOST_TESTED = 8  # options on which a retry runs its checks
 
@@ -39,14 +40,22 @@ def fill_shaped(
         has_thought = bool(reply and reply.draft)
         filled = yield from _chosen(session, blank, shape.options, has_thought, random, watch)
     filled = filled or (yield from fill(session, blank, random, watch))
-    if reply and shape and shape.is_json and shape.schema and not reply.is_invented:
-        source = turns.written(blank.own_segments)
+    if reply and (told := reply.told) and told.is_json and told.schema and not reply.is_invented:
+        source, text, steps = (
+            turns.written(blank.own_segments),
+            filled.judged.text,
+            filled.hole.steps,
+        )
+        if reply.key:  # it is revised as the record that the model took it for
+            *before, cue = blank.segments
+            text, steps = f"{cue.text}{text}}}", [Step(-1, cue.text, 1, forced=True), *steps]
+            blank = replace(blank, segments=tuple(before))
         try:
-            record = Record(filled.judged.text, filled.hole.steps, shape.schema, source)
+            record = Record(text, steps, told.schema, source)
         except ValueError:  # it is yet to be restated
             return filled
-        slots = (yield from fill_slots(session, blank, record)) if shape.kind == "json" else None
-        return _grounded(filled, record, slots)
+        slots = (yield from fill_slots(session, blank, record)) if told.kind == "json" else None
+        return _grounded(filled, record, slots, reply.key)
     return filled
 
 
@@ -97,17 +106,18 @@ def _chosen(
     return replace(filled, hole=hole, cursor=replace(filled.cursor, logprob=float(scores[index])))
 
 
-def _grounded(filled: Filled, record: Record, slots: Slots | None) -> Filled:
+def _grounded(filled: Filled, record: Record, slots: Slots | None, key: str | None) -> Filled:
     """Its steps stay those of what the model wrote. A change that a clause refuses is not made."""
     writer, cursor = filled.writer, filled.cursor
     text, notes = record.grounded(slots.values if slots else {})
     if notes:
+        text = json.dumps(json.loads(text).get(key), ensure_ascii=False) if key else text
         mended = writer.judged(replace(cursor, text=text, notes=cursor.notes + notes), cursor.ended)
         is_good = mended.verdict == "valid" and text not in writer.blank.avoid
         if not (is_good and all(test(text) for test in writer.blank.tests)):
-            return _grounded(filled, record, None) if slots else filled
+            return _grounded(filled, record, None, key) if slots else filled
         filled = writer.filled(mended)
     if not slots:
         return filled
-    probability = slots.confidence * record.chance_of_others()
+    probability = slots.confidence * record.chance_of_others(slots.values)
     return replace(filled, hole=replace(filled.hole, probability=probability))
