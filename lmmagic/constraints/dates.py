@@ -37,6 +37,7 @@ _NAMES_A_ZONE = re.compile(
     rf":[0-9]{{2}}(\.[0-9]+)?(Z| ?\+[0-9]{{2}}:?[0-9]{{2}})|:[0-9]{{2}}:[0-9]{{2}} ?{_OFFSET}"
     r"|\b(UTC|GMT|[ECMP][SD]?T|[CEW]ES?T|[BIJK]ST|AE[SD]T|(?i:time ?zone))\b"
 )
+_NAMES_A_TIME = re.compile(r"(?i)[0-9](:[0-5][0-9]| ?[ap]\.?m\b| o['’]clock| Uhr)|\bnoon\b")
 _BETWEEN = "(T|,? (at )?)"
 _DAY, _MONTH = "(0?[1-9]|[12][0-9]|3[01])", "(0?[1-9]|1[0-2])"
 _SHORT_YEAR = rf"({_DAY}\.{_MONTH}\.|{_DAY}\x2f{_MONTH}\x2f|{_MONTH}\x2f{_DAY}\x2f)[0-9]{{2}}"
@@ -64,6 +65,7 @@ class Moment(Spelt):
     kind: Kind
     setting: Setting = Setting()
     needs_zone: bool = False
+    is_alone: bool = False  # and not one of the values of some JSON
 
     @cached_property
     def _foreign(self) -> frozenset[str]:
@@ -79,7 +81,10 @@ class Moment(Spelt):
         date = f"({_any_date(self._foreign)}|{_SHORT_YEAR})"
         if self.kind != "datetime":
             return date if self.kind == "date" else time
-        return f"({date}({_BETWEEN}{time}){'' if self.needs_zone else '?'}|{time}(,| on) {date})"
+        # A model that is asked "when" often stops at the day, which would then read as midnight.
+        has_time = self.is_alone and any(map(_NAMES_A_TIME.search, self.setting.sources))
+        optional = "" if self.needs_zone or has_time else "?"
+        return f"({date}({_BETWEEN}{time}){optional}|{time}(,| on) {date})"
 
     def pattern(self, tokens: int) -> str:
         return f"/{self.regex}/"

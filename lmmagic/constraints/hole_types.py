@@ -192,7 +192,7 @@ def _typed(annotation: Any, setting: Setting) -> Typed:
     if isinstance(annotation, type) and annotation in _NUMBERS:
         return Typed(name, Numeral(_NUMBERS[annotation], setting), annotation, "number")
     if isinstance(annotation, type) and annotation in _MOMENTS:
-        moment = dates.Moment(_MOMENTS[annotation], setting)
+        moment = dates.Moment(_MOMENTS[annotation], setting, is_alone=True)
         return Typed(name, moment, annotation.fromisoformat, "date")  # type: ignore[attr-defined]
     if annotation is bool:
         words = {"true": True, "false": False, "yes": True, "no": False}

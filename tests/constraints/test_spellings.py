@@ -147,6 +147,12 @@ def test_the_prompt_tells_a_suffix_from_a_unit(text, wanted, expected):
     assert value(float, wanted, text=text) == expected
 
 
+@pytest.mark.parametrize(("text", "may_stop"), [("On 3 March", True), ("On 3 March, 2 pm", False)])
+def test_a_day_is_not_read_as_midnight_where_the_text_has_a_time(text, may_stop):
+    hole = run_typed(dt.datetime, " 3 March 2026", text=text).holes[0]
+    assert hole.value.date() == DAY and may_stop == (hole.text == " 3 March 2026")
+
+
 def test_a_quote_does_not_force_the_prompts_number():
     assert value(record(int), '{"x": "36"}', text="It cost $5.").x == 36
     assert value(record(int | None), '{"x": ""}', text="It cost $5.").x is None

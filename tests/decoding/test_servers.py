@@ -196,6 +196,7 @@ def test_a_chat_api_is_told_what_it_broke_and_then_given_up(serve):
     source = '"{:user}Tweet.{:assistant}[X]" where banned not in X and len(WORDS(X)) < 4'
     result, asked = chat(serve, source, "Tea #tea", "Tea is good for you", banned="#")
     assert result.X == "Tea is good"
+    assert asked[0]["messages"][-1]["content"] == "Answer in at most 3 words.\n\nTweet."
     assert "not contain '#' and have at most 3 words" in asked[1]["messages"][-1]["content"]
     server = serve(owner="library", replies=["#tea"])
     with pytest.raises(

@@ -28,6 +28,7 @@ class Reply:
     is_taught: bool  # examples show how to answer, and so replace the draft and the cue
     is_invented: bool
     key: str | None = None  # under which a value that may be null is asked for
+    words: str = ""  # a phrase's bound, for a chat API, which is told it in place of a draft
     is_begun: bool = False  # whether the draft and the cue are in the prompt
     draft: DraftAnswer | None = None
     is_refused: bool = False  # whether a draft was dropped, since it began with a refusal
@@ -48,7 +49,9 @@ class Reply:
         has_key = _is_optional_scalar(shape) and not (is_taught or session.is_chat_api)
         is_begun = any(segment.is_added for segment in segments[start + 1 :])
         key = hole.lower() if has_key else None
-        return cls(shape, is_taught, asks_to_invent(words), key, is_begun)
+        if shape and shape.kind == "phrase" and session.is_chat_api:
+            return cls(None, is_taught, False, words=_in_words(shape), is_begun=is_begun)
+        return cls(shape, is_taught, asks_to_invent(words), key, is_begun=is_begun)
 
     @property
     def told(self) -> HoleShape | None:
@@ -91,6 +94,8 @@ def instructed(
 
 
 def _instruction(session: Session, segments: tuple[Segment, ...], reply: Reply) -> list[Text]:
+    if reply.words:
+        return [Text("added", f"Answer in {reply.words}.\n\n", "the shape of the value")]
     shape = reply.told
     if shape is None or (session.is_chat_api and shape.kind in ("options", "json")):
         return []  # the request to a chat API has the schema in it
@@ -143,9 +148,11 @@ def closing(session: Session, reply: Reply) -> tuple[Text, ...]:
 
 def _reminder(shape: HoleShape) -> str:
     """Without it a small model repeats its draft, and "15% of 80 is 12" is cut to 15."""
-    if shape.kind != "phrase":
-        return " (the value alone)"
-    return " (one word)" if shape.words == 1 else f" (at most {shape.words} words)"
+    return f" ({_in_words(shape) if shape.kind == 'phrase' else 'the value alone'})"
+
+
+def _in_words(phrase: HoleShape) -> str:
+    return "one word" if phrase.words == 1 else f"at most {phrase.words} words"
 
 
 def _are_labels(options: tuple[str, ...]) -> bool:
