@@ -141,7 +141,7 @@ class LocalWriter(Writer):
         probabilities = self.annotate(model_step, cursor, mask, ending, logits)
         best = float(keys.max())
         if not tried and (model_step.masked_mass or 0) > 0.5:
-            wanted = self.vocabulary.pieces[logits.argmax()].decode(errors="ignore")
+            wanted = self.vocabulary.pieces[int(logits.argmax())].decode(errors="ignore")
             for mend in without_tail, with_opening_quote:
                 if mended := mend(self, cursor, wanted):
                     yield mended

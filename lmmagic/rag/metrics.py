@@ -29,7 +29,7 @@ def exact_match(example: Any, prediction: Any, *_: Any, **__: Any) -> float:
 
 def f1(example: Any, prediction: Any, *_: Any, **__: Any) -> float:
     """An example whose answer is "" is met by a refusal."""
-    return max(float(F1(prediction.answer, _answers(example))), exact_match(example, prediction))
+    return exact_match(example, prediction) or float(F1(prediction.answer, _answers(example)))
 
 
 def passage_recall(example: Any, prediction: Any, *_: Any, **__: Any) -> float:

@@ -22,7 +22,8 @@ _STEM = 5  # letters
 _LONGEST_NAME = 4  # key words. A longer run of capitals is several names, or a headline.
 _NAME_SLACK = 2  # other words within a name, such as middle names
 _ALIKE = 0.8  # two stems of five letters that share four
-_BETWEEN_NAMES = re.compile(r"['’]s | (?:of|the|for) | (?=-?\d)|(?<=\d) ")
+_BETWEEN_NAMES = re.compile(r"['’]s | (?:of|the|for) | (?=-?\d)|(?<=\d) |-[a-z]+(?:ed|like)\b")
+_OPENING_WORD = re.compile(r"^[A-Z][a-z]+ (?=[A-Z]{2,}\b)")  # the "New" of "New VAT rules"
 _WEEKDAY = re.compile(r"(mon|tues|wednes|thurs|fri|satur|sun)days?", re.IGNORECASE)
 _WH = r"\b(what|which|who|whom|whose|when|where|why|how)\b"
 _ASKS_OPENLY = re.compile(
@@ -118,12 +119,23 @@ def absent_names(question: str, texts: Iterable[str]) -> list[str]:
     """Its names and numbers that no text has whole: Rob Lowe and Dylan Thomas are no Rob Thomas."""
     if not any(word[0].islower() for word in _WORD.findall(question)):
         return []  # where every word has a capital, none marks a name
+    texts = list(texts)
     written = [_stems(text) for text in texts]
 
     def is_absent(part: str) -> bool:
-        return not any(_has_name(stems, part) for stems in written)
+        is_spelt_out = any(_spells_out(text, part) for text in texts)
+        return not (is_spelt_out or any(_has_name(stems, part) for stems in written))
 
-    return [name for name in entities(question) if any(map(is_absent, _parts(name)))]
+    names = entities(_OPENING_WORD.sub("", question))
+    return [name for name in names if any(map(is_absent, _parts(name)))]
+
+
+def _spells_out(text: str, acronym: str) -> bool:
+    """ "HR" stands in a text on human resources. Short words would fit by chance."""
+    if not re.fullmatch("[A-Z]{2,6}", acronym):
+        return False
+    words = (rf"{letter}[a-z]{{4,}}" for letter in acronym)
+    return bool(re.search(rf"\b{'[ -]'.join(words)}", text, re.IGNORECASE))
 
 
 def _parts(name: str) -> list[str]:

@@ -48,7 +48,7 @@ def fill_shaped(
         )
         if reply.key:  # it is revised as the record that the model took it for
             *before, cue = blank.segments
-            text, steps = f"{cue.text}{text}}}", [Step(-1, cue.text, 1, forced=True), *steps]
+            text, steps = f"{cue.text}{text}}}", (Step(-1, cue.text, 1, forced=True), *steps)
             blank = replace(blank, segments=tuple(before))
         try:
             record = Record(text, steps, told.schema, source)
