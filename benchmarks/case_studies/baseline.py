@@ -66,6 +66,7 @@ class Baseline:
             text += self._vocabulary.spell(new[: -1 if has_ended else None]).decode(
                 errors="replace"
             )
+            text += "\n" * has_ended  # a pattern waits for the end of its number or line
             if (found := re.search(pattern, text)) or has_ended:
                 return text, found
         return text, None
