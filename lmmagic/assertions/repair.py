@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from functools import partial
 from typing import Any
 
 from lmmagic.assertions.handlers import Kind
 from lmmagic.constraints.constraint import Clause
 from lmmagic.constraints.subject import Finished
+from lmmagic.decoding.shaping.turns import split_system
 from lmmagic.runtime.opening import OpenHole
+
+_SAME_LINE = 0.85  # difflib's ratio
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -57,8 +62,10 @@ class Repair:
     def mistakes_in(self, output: str) -> list[Mistake]:
         return [mistake for mistake in self.mistakes if output in mistake.blamed]
 
-    def _is_no_echo(self, text: str) -> bool:
-        """A model may repeat the feedback, which is different enough to pass many a check."""
+    def _is_no_echo(self, instructions: str, text: str) -> bool:
+        """A model may repeat the feedback or its instructions, and so pass many a check."""
+        if get_close_matches(text.strip(), instructions.splitlines(), 1, _SAME_LINE):
+            return False
         messages = (m.rstrip(".").lower() for mistake in self.mistakes for m in mistake.messages)
         return not any(message in text.lower() for message in messages if message.count(" ") > 1)
 
@@ -70,7 +77,8 @@ class Repair:
         rules = [rule for rule in self.rules.values() if rule.output == name]
         failed = (mistake.texts[name] for mistake in self.mistakes_in(name))
         tests = [rule.test for rule in rules if rule.test]
-        tests += [self._is_no_echo] if tests else []
+        system = "".join(part.text for part in split_system(opened.segments)[0][1:])
+        tests += [partial(self._is_no_echo, system)] if tests else []
         opened = replace(opened, avoid=(*opened.avoid, *failed), tests=(*opened.tests, *tests))
         # If no value is found under the masks, they give way one by one, suggestions first.
         for rule in sorted(rules, key=lambda rule: rule.kind != "assert"):

@@ -348,3 +348,15 @@ def test_feedback_is_in_words(check, told):
         toy = replier(lambda _: ["a b"])
         result = lmmagic.run(source, model=toy, retries=1, repair="feedback", word="hat")
     assert any(told in attempt.feedback for attempt in result.attempts if attempt.feedback)
+
+
+def test_a_candidate_that_repeats_the_instructions_is_passed_over():
+    toy = replier(lambda request: ["owls", "Write a search query.", "barn owl diet"])
+    source = """
+    "{:system}Write a short search query.{:user}Owls?{:assistant}[Q]"
+    assert is_new(Q), "Make it another query."
+    """
+    result = lmmagic.run(
+        source, model=toy, retries=1, is_new={"Write a search query.", "barn owl diet"}.__contains__
+    )
+    assert result.Q == "barn owl diet"
