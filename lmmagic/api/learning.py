@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import copy
 import random
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
-
-from tqdm import tqdm
 
 from lmmagic.api.examples import Example
 from lmmagic.api.queries import Query
@@ -22,6 +19,7 @@ from lmmagic.decoding.shaping.examples import Calibration, LabelledExamples, Lab
 from lmmagic.decoding.shaping.instructions import MOST_OPTIONS
 from lmmagic.errors import ModelError, OptionError, summary, warn_user
 from lmmagic.models.embedding import mean_pooled
+from lmmagic.progress import text_progress
 from lmmagic.reports import Compilation, ConsideredExample
 from lmmagic.runtime.branch import Progress
 from lmmagic.tables.empty_cells import EmptyCell
@@ -140,9 +138,7 @@ def _held_out(query: Query, examples: LabelledExamples, rows: Sequence[_Labelled
     student = copy.copy(query)
     student.examples = replace(examples, is_cross_validating=True)
     given, trials = [row.example for row in rows], list[Trial]()
-    looks = {"unit": "row", "delay": 2, "leave": False}
-    # Jupyter shows stderr in red, even once it is empty.
-    with tqdm(desc="Trying the examples", total=len(given), file=sys.stdout, **looks) as bar:
+    with text_progress(len(given), "row", "Trying the examples") as bar:
         for start in range(0, len(given), _AT_ONCE):
             some = given[start : start + _AT_ONCE]
             trials += run_quietly(runnable(student), some, retries=0, handlers=[bypass], n=1)

@@ -34,6 +34,10 @@ NOT_FOUND = "not found"
 _NEARLY_AS_LIKELY = 2.0  # logits below the reader's best answer
 _WORTH_VERIFYING = 8.0  # of support, short of what is needed
 _VERDICTS = ("yes", "no")
+_RANGE = re.compile(r"\bbetween [$€£]?\d[\d.,:]* and [$€£]?\d+([.,:]\d+)*")
+_ASKS_FOR_AN_END = re.compile(
+    r"(?i)\b(min|max|least|most|\w+est\b|first|last|start|begin|end|open|close|until|since)"
+)
 _ONE_PHRASE = r"len(WORDS(answer)) <= 40 and '\n' not in answer.strip()"
 _BARE = "answer.strip(' .\"').lower()"
 _STANDS_IN_CONTEXT = f"{_BARE} in {(*_VERDICTS, NOT_FOUND)} or {_BARE} in ' '.join(context).lower()"
@@ -195,6 +199,7 @@ class Answerer(Stage):
                 one for one in evidence.sentences if terms.mentions(one.passage.heading, answer)
             ]
             holding = about or holding
+        answer = _whole_range(answer, question, holding)
         author = "reader" if overruled else "LM"
         return _cited(answer, question, holding, evidence, author, overruled)
 
@@ -251,6 +256,13 @@ def _located(written: str, question: str, evidence: Evidence) -> tuple[str, list
             spelt = re.search(re.escape(answer), holding[0][1], re.IGNORECASE)
             return (answer, exact) if exact or not spelt else (spelt[0], [holding[0][0]])
     return "", []
+
+
+def _whole_range(answer: str, question: str, holding: Sequence[Sentence]) -> str:
+    """One end of "between 1.0 and 1.5" is no answer, unless the question asks for an end."""
+    ranges = (found[0] for one in holding for found in _RANGE.finditer(one.text))
+    whole = next((text for text in ranges if terms.mentions(text, answer)), answer)
+    return answer if _ASKS_FOR_AN_END.search(question) else whole
 
 
 def _cited(

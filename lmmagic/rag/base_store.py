@@ -17,6 +17,7 @@ import numpy as np
 from lmmagic import limits
 from lmmagic.arguments import require_number
 from lmmagic.errors import LMMagicError, OptionError
+from lmmagic.progress import text_progress
 from lmmagic.rag import files
 from lmmagic.rag.documents import Reading
 from lmmagic.rag.embedder import Embed, Embedder, Manifest, Vectors
@@ -116,8 +117,6 @@ class BaseStore(ABC):
         progress: bool,
         synced: Path | None = None,
     ) -> Update:
-        from tqdm import tqdm  # its text form: a widget bar would be saved with the notebook
-
         reading.warn()
         loose = {p.id: p for document in reading.documents for p in document.passages(splitter)}
         if not (loose or reading.files or synced):
@@ -129,8 +128,7 @@ class BaseStore(ABC):
             update.take(list(reading.files.values()), synced)
             known = self._known(list(loose)) if loose and manifest else set()
             update.new += [passage for passage in loose.values() if passage.id not in known]
-            shown = {"disable": not progress, "delay": 1, "leave": False}
-            with tqdm(total=len(update.new), unit="passage", **shown) as bar:
+            with text_progress(len(update.new), "passage", is_shown=progress) as bar:
                 for batch in _batches(update.new, _EXTRACTED_AT_ONCE if extractor else _BATCH):
                     extended = [_extended(passage, extractor) for passage in batch]
                     self._write(extended, update.ids_by_text, advance=bar.update)

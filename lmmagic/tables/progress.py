@@ -8,6 +8,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 
+from lmmagic.progress import text_progress
 from lmmagic.tables.table import Table
 
 _RECENT_ROWS = 10
@@ -58,10 +59,7 @@ def unseen(progress: TableProgress) -> Iterator[Watch]:
 
 @contextlib.contextmanager
 def text_bar(progress: TableProgress) -> Iterator[Watch]:
-    from tqdm import tqdm
-
-    table = progress.table
-    with tqdm(desc=table.name, total=len(table.rows), unit="row", delay=0.5, leave=False) as bar:
+    with text_progress(len(progress.table.rows), "row", progress.table.name) as bar:
         yield bar.update
 
 

@@ -334,6 +334,14 @@ def test_the_reader_overrules_an_unlikely_phrase(store, written, candidates, ans
     assert answer in found.reasoning and found.answered == bool(answer)
 
 
+@pytest.mark.parametrize(("asked", "answer"), [("", "between 1.0 and 1.5"), ("lowest ", "1.0")])
+def test_one_end_of_a_range_is_not_the_answer(tmp_path, asked, answer):
+    store = rag.Store(tmp_path / "store", hashed_words)
+    store.add("The right pressure is between 1.0 and 1.5 bar.")
+    with dspy.context(lm=hosted(answer="1.0")):
+        assert Gated(store)(f"What is the {asked}right pressure?").answer == answer
+
+
 def test_a_mask_keeps_the_demonstrations_out_of_the_answer(store):
     pipeline = Pipeline(store, expand="never")
     with dspy.context(lm=LM(scripted(" Cheltenham"))):
