@@ -31,8 +31,6 @@ def run_notebook(path: Path, settings: dict[str, Any], save: bool) -> None:
     notebook = _read(path)
     execute(notebook, KERNEL, path.parent, settings, _show)
     if save:
-        for cell in notebook.cells:
-            _drop_progress_bars(cell)
         with replacing(path) as draft:
             nbformat.write(notebook, draft)
 
@@ -112,14 +110,16 @@ def _read(path: Path) -> Any:
 
 
 def _drop_progress_bars(cell: Any) -> None:
-    """A bar that erased itself would be saved as each of its states, in a red box."""
-    errors = [output for output in cell.get("outputs", []) if output.get("name") == "stderr"]
-    written = "".join(output.text for output in errors)
-    if written.endswith(" \r") and "\n" not in written:
-        cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
+    """A bar that erased itself would be kept as each of its states."""
+    streams = [output for output in cell.get("outputs", []) if output.output_type == "stream"]
+    if any(re.search(r"\r +(\r|\Z)", output.text) for output in streams):
+        for output in streams:
+            output.text = re.sub(r"\r[^\r\n]*(?=\r|\Z)", "", output.text).removeprefix("\r")
+        cell.outputs = [output for output in cell.outputs if output.get("text") != ""]
 
 
 def _show(cell: Any) -> None:
+    _drop_progress_bars(cell)
     source = "\n".join(f"│ {line}" for line in cell.source.splitlines())
     outputs = "\n".join(_text_of(output).rstrip("\n") for output in cell.outputs)
     print(_COLOURS.sub("", f"{source}\n{outputs}\n").translate(VISIBLE_CONTROLS), flush=True)

@@ -140,8 +140,15 @@ def test_a_notebook_runs_in_its_folder_and_is_saved_without_widget_state(run):
     assert sorted(path.name for path in Path("class").iterdir()) == ["n.ipynb", "name.txt"]
 
 
-def test_a_saved_notebook_keeps_warnings_and_no_erased_progress_bar(run):
-    bar = "import sys, tqdm\nfor _ in tqdm.trange(3, leave=False): print('row')"
+@pytest.mark.parametrize(
+    "bar",
+    [
+        "for _ in tqdm.trange(3, leave=False): print('row')",
+        "list(tqdm.trange(3, leave=False, file=sys.stdout))\nprint('row\\n' * 3, end='')",
+    ],
+)
+def test_a_saved_notebook_keeps_warnings_and_no_erased_progress_bar(run, bar):
+    bar = f"import sys, tqdm\n{bar}"
     assert run(notebook(bar, "print('careful', file=sys.stderr)"), "--save", name="n.ipynb")[0] == 0
     with_bar, with_warning = nbformat.read("n.ipynb", 4).cells
     assert "".join(output.text for output in with_bar.outputs) == "row\n" * 3
