@@ -17,6 +17,7 @@ import joblib
 import psutil
 
 _PERIOD = 0.25  # seconds; the system counts in hundredths, so a shorter one would be noise
+_SECOND_LOOK = 0.05  # seconds: enough to tell a busy core from an idle one
 _TOLERATED = 0.35  # of a core: below this, sharing it with another program costs less than leaving
 
 
@@ -37,10 +38,17 @@ class Cores:
 
     def free(self) -> int:
         if time.monotonic() - self._sample[0] >= _PERIOD:
-            before, self._sample = self._sample, _sample()
-            seconds, others = (now - then for now, then in zip(self._sample, before, strict=True))
-            self._taken = max(math.ceil(others / seconds - _TOLERATED), 0)
+            taken = self._taken_since_sample()
+            if taken > self._taken:  # after a pause, it may be of a program that has ended since
+                time.sleep(_SECOND_LOOK)
+                taken = min(taken, self._taken_since_sample())
+            self._taken = taken
         return max(len(_allowed()) - self._taken - len(self._reserved), 1)
+
+    def _taken_since_sample(self) -> int:
+        before, self._sample = self._sample, _sample()
+        seconds, others = (now - then for now, then in zip(self._sample, before, strict=True))
+        return max(math.ceil(others / seconds - _TOLERATED), 0)
 
     @contextlib.contextmanager
     def one_reserved(self) -> Iterator[None]:

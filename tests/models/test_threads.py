@@ -18,6 +18,7 @@ class Machine:
     def __init__(self, monkeypatch):
         self.clock, self.own, self.busy = 0.0, 0.0, [0.0] * 8
         clocks = types.SimpleNamespace(monotonic=lambda: self.clock, process_time=lambda: self.own)
+        clocks.sleep = lambda seconds: self.second(*self.load)
         monkeypatch.setattr(threads, "time", clocks)
         monkeypatch.setattr(threads, "_allowed", lambda: {0, 1, 2, 3})
         monkeypatch.setattr(threads.psutil, "cpu_times", self.cpu_times)
@@ -26,6 +27,7 @@ class Machine:
         return [types.SimpleNamespace(user=seconds, system=0) for seconds in self.busy]
 
     def second(self, busy, own):
+        self.load = busy, own
         self.clock, self.own = self.clock + 1, self.own + own
         self.busy = [
             seconds + more for seconds, more in zip(self.busy, busy + [0] * 8, strict=False)
@@ -52,6 +54,13 @@ def test_cores_that_others_use_are_left_to_them_and_taken_back(busy, own, free, 
     assert cores.free() == 4
     with cores.one_reserved():
         assert cores.free() == 3
+
+
+def test_a_program_that_ended_during_a_pause_takes_no_core_from_the_next_prefill(monkeypatch):
+    machine, cores = Machine(monkeypatch), threads.Cores()
+    machine.second([1, 1, 1, 1], 0)
+    machine.second([], 0)
+    assert cores.free() == 4
 
 
 @pytest.mark.parametrize(
