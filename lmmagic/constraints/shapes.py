@@ -52,7 +52,7 @@ def shape_of(constraint: Constraint, with_predicates: bool = True) -> HoleShape 
     if (listed := _listed(constraint.condition)) is not None:
         options = _valid(listed, constraint, with_predicates)
         return HoleShape("options", options, names=member_names(constraint, options))
-    parts = [part.atom if isinstance(part, Viewed) else part for part in constraint.required]
+    parts = _required(constraint)
     typed = next((part for part in parts if isinstance(part, Typed)), None)
     match typed and typed.shape:
         case Json() as json if typed:
@@ -73,9 +73,13 @@ def shape_of(constraint: Constraint, with_predicates: bool = True) -> HoleShape 
     return next((HoleShape("regex", pattern=regex.compiled.pattern) for regex in regexes), None)
 
 
+def _required(constraint: Constraint) -> list[Condition]:
+    return [part.atom if isinstance(part, Viewed) else part for part in constraint.required]
+
+
 def phrase_of(constraint: Constraint) -> HoleShape | None:
     """A bound of a few words leaves room for an answer, but not for a sentence that leads to it."""
-    parts = [part.atom if isinstance(part, Viewed) else part for part in constraint.required]
+    parts = _required(constraint)
     bounds = (part.high for part in parts if isinstance(part, Count) and part.unit == "words")
     most = min((high for high in bounds if high), default=0)
     return HoleShape("phrase", words=most) if 0 < most <= _LONGEST_PHRASE else None

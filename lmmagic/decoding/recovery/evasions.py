@@ -77,9 +77,8 @@ def _unmeant_opening(writer: Writer, value: Cursor) -> str | None:
     wishes = [_refused(cursor) for cursor in steps]
     if any(map(_NOTHING.fullmatch, wishes)):
         return None
-    if _opens_reply(
-        writer
-    ):  # it was told the form, so only what it wanted within the brackets counts
+    if _opens_reply(writer):
+        # It was told the form, so only what it wanted within the brackets counts.
         inside = (_refused(c) for c in steps if c.parent and c.parent.text.strip() == empty[1])
         return empty[1] if any(map(str.strip, inside)) else None
     return empty[1] if empty[2] or any(map(_PROSE.match, wishes)) else None
